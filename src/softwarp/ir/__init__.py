@@ -1,0 +1,1 @@
+"""A small mutable model of LLVM IR, its analyses, and the one door to llvmlite."""

@@ -1,0 +1,102 @@
+"""The one door to llvmlite: parse, optimize, emit and load."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as binding
+
+VERSION: tuple[int, ...] = binding.llvm_version_info
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What LLVM generates code for."""
+
+    triple: str
+    cpu: str = ""
+    features: str = ""
+
+
+@cache
+def host() -> Machine:
+    features = binding.get_host_cpu_features().flatten()
+    return Machine(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+@cache
+def _target_machine(machine: Machine, level: int) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, machine.features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+class Unit:
+    """A verified module in a context of its own. Emitting changes it, so emit only once.
+
+    LLVM's complaints about the input are raised as RuntimeError.
+    """
+
+    def __init__(self, source: str | bytes) -> None:
+        """`source` is assembly text, or bitcode."""
+        self._context = binding.create_context()
+        parse = binding.parse_assembly if isinstance(source, str) else binding.parse_bitcode
+        self._module = parse(source, self._context)
+        self._module.verify()
+
+    def __str__(self) -> str:
+        return str(self._module)
+
+    def run_passes(self, machine: Machine, names: Sequence[str]) -> None:
+        """Run llvmlite's single passes, such as ``sroa`` and ``simplify_cfg``."""
+        manager = binding.create_new_module_pass_manager()
+        for name in names:
+            getattr(manager, f"add_{name}_pass")()
+        manager.run(self._module, self._pass_builder(machine, 0))
+
+    def optimize(self, machine: Machine, level: int) -> None:
+        """Run LLVM's standard pipeline, without its vectorizers."""
+        builder = self._pass_builder(machine, level)
+        builder.getModulePassManager().run(self._module, builder)
+
+    def object_code(self, machine: Machine, level: int) -> bytes:
+        return bytes(self._retarget(machine, level).emit_object(self._module))
+
+    def assembly(self, machine: Machine, level: int) -> str:
+        return str(self._retarget(machine, level).emit_assembly(self._module))
+
+    def _retarget(self, machine: Machine, level: int) -> Any:
+        target = _target_machine(machine, level)
+        self._module.triple = machine.triple
+        self._module.data_layout = str(target.target_data)
+        return target
+
+    def _pass_builder(self, machine: Machine, level: int) -> Any:
+        tuning = binding.create_pipeline_tuning_options(speed_level=level)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        return binding.create_pass_builder(self._retarget(machine, level), tuning)
+
+
+_loading = threading.Lock()
+_library_numbers = count()
+
+
+@cache
+def _jit() -> Any:
+    return binding.create_lljit_compiler(_target_machine(host(), 0))
+
+
+class LoadedObject:
+    """Object code linked into this process. `address` is valid while this object lives."""
+
+    def __init__(self, code: bytes, symbol: str) -> None:
+        library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        with _loading:
+            name = f"softwarp{next(_library_numbers)}"
+            self._tracker = library.export_symbol(symbol).link(_jit(), name)
+        self.address: int = self._tracker[symbol]
