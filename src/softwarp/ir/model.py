@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from softwarp.ir.types import F16, F32, F64, PTR, FloatType, Type
+from softwarp.ir.types import F16, F32, F64, METADATA, PTR, FloatType, StructType, Type
 
 
 class Location(NamedTuple):
@@ -58,6 +58,45 @@ class Aggregate(Value):
     elements: list[Value]
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class Node(Value):
+    """Metadata: the tuple ``!{operands}``, or with a `kind`, a record like ``!DIFile(fields)``.
+
+    A string among the operands or fields is LLVM's own text, such as ``null`` or ``!"name"``.
+    """
+
+    type: Type = METADATA
+    operands: list[Value | str] = field(default_factory=list)
+    kind: str = ""
+    fields: dict[str, Value | str] = field(default_factory=dict)
+    distinct: bool = False
+
+
+# Metadata attached to an instruction or a global, such as ``(("dbg", node),)``.
+Attachments = tuple[tuple[str, Node], ...]
+
+
+@dataclass(eq=False, slots=True)
+class BlockAddress(Value):
+    function: "Function"
+    block: "Block"
+
+
+class CallSite(NamedTuple):
+    """What a call may carry beside its operands, as LLVM's text."""
+
+    tail: str = ""
+    convention: str = ""
+    result_attributes: str = ""
+    # The parameter list of a variadic callee, such as "(ptr, ...)".
+    signature: str = ""
+    # The attributes of each argument, or none at all.
+    parameters: tuple[str, ...] = ()
+    attributes: str = ""
+    # Each operand bundle's quoted tag and size. Its values follow the arguments in `operands`.
+    bundles: tuple[tuple[str, int], ...] = ()
+
+
 @dataclass(eq=False, slots=True)
 class Argument(Value):
     """With `byref`, the argument points to a kernel parameter of that type."""
@@ -65,6 +104,9 @@ class Argument(Value):
     name: str = ""
     byref: Type | None = None
     align: int = 0
+    byval: Type | None = None
+    # The other attributes, such as "noalias" and "dereferenceable(8)".
+    attributes: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -93,6 +135,8 @@ class Instruction(Value):
     scope: str = ""
     location: Location | None = None
     name: str = ""
+    metadata: Attachments = ()
+    site: CallSite | None = None
 
     @property
     def callee(self) -> str:
@@ -134,6 +178,15 @@ class Block:
 @dataclass(eq=False, slots=True, repr=False)
 class Global(Value):
     name: str
+    # Words after the linkage, such as "dso_local" and "protected".
+    qualifiers: tuple[str, ...] = field(default=(), kw_only=True)
+    # "unnamed_addr" or "local_unnamed_addr", when the address is not significant.
+    unnamed: str = field(default="", kw_only=True)
+    # Clauses such as 'section "x"', as LLVM's text.
+    clauses: tuple[str, ...] = field(default=(), kw_only=True)
+    # The name of a comdat, and its selection kind.
+    comdat: tuple[str, str] | None = field(default=None, kw_only=True)
+    metadata: Attachments = field(default=(), kw_only=True)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -145,6 +198,17 @@ class Variable(Global):
     align: int = 0
     linkage: str = ""
     constant: bool = False
+    externally_initialized: bool = False
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Alias(Global):
+    """Another name for `target`, or with the `kind` ``ifunc``, for what `target` returns."""
+
+    element: Type
+    target: Value
+    linkage: str = ""
+    kind: str = "alias"
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -157,6 +221,11 @@ class Function(Global):
     linkage: str = ""
     convention: str = ""
     attributes: str = ""
+    result_attributes: str = ""
+    variadic: bool = False
+    align: int = 0
+    # The constants after "prefix", "prologue" and "personality".
+    extras: tuple[tuple[str, Value], ...] = ()
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:
@@ -180,6 +249,13 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     triple: str = ""
     layout: str = ""
+    source_name: str = ""
+    aliases: dict[str, Alias] = field(default_factory=dict)
+    # Named structs by their text, such as "%struct.S". An opaque one has no body.
+    structs: dict[str, StructType | None] = field(default_factory=dict)
+    # Named metadata, such as "llvm.ident".
+    metadata: dict[str, list[Node]] = field(default_factory=dict)
+    assembly: list[str] = field(default_factory=list)
 
     def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> Function:
         """The function of that name, added as a declaration if it is new."""

@@ -80,6 +80,18 @@ def packed_struct(*fields: Type) -> StructType:
     return StructType(f"<{_braced(fields)}>", fields=fields, packed=True)
 
 
+@cache
+def named_struct(text: str, body: StructType, /) -> StructType:
+    """The struct that a module defines as ``text = type body``. `text` starts with ``%``."""
+    return StructType(text, fields=body.fields, packed=body.packed)
+
+
+@cache
+def opaque(text: str, /) -> Type:
+    """A type with no parts to look at, such as ``token`` or ``target("spirv.Event")``."""
+    return Type(text)
+
+
 def _braced(fields: tuple[Type, ...]) -> str:
     return f"{{ {', '.join(map(str, fields))} }}" if fields else "{}"
 
@@ -107,3 +119,4 @@ I1, I8, I16, I32, I64, I128 = map(integer, (1, 8, 16, 32, 64, 128))
 F16, BF16 = FloatType("half", 16), FloatType("bfloat", 16)
 F32, F64 = FloatType("float", 32), FloatType("double", 64)
 PTR = pointer(0)
+METADATA = opaque("metadata")
