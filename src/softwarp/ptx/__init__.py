@@ -1,0 +1,1 @@
+"""PTX text to syntax tree to thread IR."""

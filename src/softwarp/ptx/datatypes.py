@@ -1,0 +1,41 @@
+"""PTX's types and state spaces, and what thread IR holds them in."""
+
+from softwarp.ir import builtins
+from softwarp.ir.types import F32, F64, I1, I8, I16, I32, I64, I128, Type
+
+_HELD_IN = {
+    I1: "pred",
+    I8: "b8 u8 s8 e4m3 e5m2",
+    I16: "b16 u16 s16 f16 bf16 e4m3x2 e5m2x2",
+    I32: "b32 u32 s32 f16x2 bf16x2 tf32 u16x2 s16x2",
+    I64: "b64 u64 s64 f32x2 texref samplerref surfref",
+    I128: "b128",
+    F32: "f32",
+    F64: "f64",
+}
+
+# Only f32 and f64 are floats in the IR: every other format is held as its bits.
+IR_TYPES: dict[str, Type] = {name: t for t, names in _HELD_IN.items() for name in names.split()}
+
+ADDRESS_SPACES = {
+    "": builtins.GENERIC,
+    "global": builtins.GLOBAL,
+    "shared": builtins.SHARED,
+    "shared::cta": builtins.SHARED,
+    "const": builtins.CONSTANT,
+    "param": builtins.CONSTANT,
+    "param::entry": builtins.CONSTANT,
+    "local": builtins.LOCAL,
+}
+
+
+def bits_of(type: str) -> int:
+    return IR_TYPES[type].bits
+
+
+def size_of(type: str) -> int:
+    return (IR_TYPES[type].bits + 7) // 8
+
+
+def is_signed(type: str) -> bool:
+    return type[0] == "s"
