@@ -1,0 +1,47 @@
+"""Correctly rounded arithmetic, on `float` and `double` values and on 16-bit patterns."""
+
+from softwarp.ir import builtins, types
+from softwarp.ir.builder import Builder
+from softwarp.ir.model import Value
+from softwarp.ptx.float_formats import HALF, Format, as_bits, decode, encode
+
+
+def rounded(b: Builder, operation: str, mode: str, *operands: Value) -> Value:
+    """`operation` is "add", "sub", "mul", "div", "fma" or "sqrt"."""
+    if mode == "rn" and operation in ("fma", "sqrt"):
+        return b.intrinsic(operation, *operands)
+    if mode == "rn":
+        return b.binary(f"f{operation}", *operands)
+    if operation == "sub":
+        return rounded(b, "add", mode, operands[0], b.fneg(operands[1]))
+    type = operands[0].type
+    return b.call(f"{builtins.ROUNDED}.{operation}.{mode}.{types.suffix(type)}", type, *operands)
+
+
+def _rounded_to_odd(b: Builder, operation: str, *operands: Value) -> Value:
+    down, up = (rounded(b, operation, mode, *operands) for mode in ("rm", "rp"))
+    return b.select(b.icmp("eq", b.and_(as_bits(b, down), 1), 0), up, down)
+
+
+def for_narrowing(b: Builder, operation: str, format: Format, *operands: Value) -> Value:
+    """A `float` that rounds to `format` as the exact result does.
+
+    The operands are numbers of that 16-bit format. With more than twice their precision, a
+    `float` sum or product is safe to round again. A fused multiply-add is not.
+    """
+    if operation != "fma":
+        return rounded(b, operation, "rn", *operands)
+    if format is HALF:  # the product is exact
+        return _rounded_to_odd(b, "add", b.fmul(operands[0], operands[1]), operands[2])
+    return _rounded_to_odd(b, "fma", *operands)
+
+
+def extremum(b: Builder, operation: str, x: Value, y: Value) -> Value:
+    """`operation` is "min" or "max". A NaN loses to a number, and -0 is below +0."""
+    return b.intrinsic(f"{operation}imumnum", x, y)
+
+
+def combine_bits(b: Builder, operation: str, format: Format, x: Value, y: Value) -> Value:
+    """The bits of "add", "min" or "max" of two `i16` patterns, with subnormals kept."""
+    x, y = decode(b, x, format), decode(b, y, format)
+    return encode(b, b.fadd(x, y) if operation == "add" else extremum(b, operation, x, y), format)

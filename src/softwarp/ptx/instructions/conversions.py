@@ -1,0 +1,146 @@
+"""`cvt` and `cvt.pack`. A register may be wider than the type that is read or written."""
+
+from softwarp.ir.builder import Builder
+from softwarp.ir.model import Value, constant
+from softwarp.ir.types import I32
+from softwarp.ptx.datatypes import IR_TYPES, bits_of, is_signed
+from softwarp.ptx.float_formats import (
+    FORMATS,
+    SINGLE,
+    TF32,
+    decode_all,
+    elements_of,
+    encode,
+    encode_integer,
+    flush_bits,
+    join,
+    limit_to_finite,
+    relu,
+    round_to_tf32,
+    saturate,
+    truncate_to_integer,
+)
+from softwarp.ptx.operation import Operation
+from softwarp.ptx.table import Table
+
+_INTEGERS = "u8 u16 u32 u64 s8 s16 s32 s64"
+_FLOATS = "f16 bf16 f32 f64"
+_BYTE_PAIRS = "e4m3x2 e5m2x2"
+_TO_WHOLE_NUMBER = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+
+table = Table("Conversion", pure=True, frnd="rn rz rm rp", irnd=" ".join(_TO_WHOLE_NUMBER))
+
+
+def _read_numbers(op: Operation, name: str = "a") -> list[Value]:
+    """`.ftz` concerns f32 alone, as a source or as a result."""
+    type = op["atype"]
+    ftz = bool(op["ftz"]) and type == "f32"
+    return decode_all(op.builder, op.read(name, type, wide=True), type, ftz)
+
+
+def _write(op: Operation, bits: Value) -> None:
+    if op["ftz"] and "f32" not in (op["dtype"], op["atype"]):
+        raise op.error("'.ftz' needs an f32 source or result")
+    op.write("d", bits, widen=op["dtype"])
+
+
+def _range(signed: bool, bits: int) -> tuple[int, int]:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
+
+
+def _clamp(b: Builder, value: Value, signed: bool, bounds: tuple[int, int]) -> Value:
+    lowest, highest = _range(signed, value.type.bits)
+    if bounds[0] > lowest:
+        value = b.intrinsic("smax", value, bounds[0])
+    if bounds[1] < highest:
+        value = b.intrinsic("smin" if signed else "umin", value, bounds[1])
+    return value
+
+
+@table.row("cvt{.sat}.dtype.atype d, a", dtype=_INTEGERS, atype=_INTEGERS)
+def _integer_from_integer(op: Operation) -> None:
+    b, target, signed = op.builder, op["dtype"], is_signed(op["atype"])
+    value = op.read("a", op["atype"], wide=True)
+    if op["sat"]:
+        value = _clamp(b, value, signed, _range(is_signed(target), bits_of(target)))
+    _write(op, b.resize(value, IR_TYPES[target], signed))
+
+
+@table.row("cvt.irnd{.ftz}{.sat}.dtype.atype d, a", dtype=_INTEGERS, atype=_FLOATS)
+def _integer_from_float(op: Operation) -> None:
+    b, target, (value,) = op.builder, op["dtype"], _read_numbers(op)
+    if op["irnd"] != "rzi":
+        value = b.intrinsic(_TO_WHOLE_NUMBER[op["irnd"]], value)
+    _write(op, truncate_to_integer(b, value, IR_TYPES[target], is_signed(target)))
+
+
+@table.row("cvt.frnd{.ftz}{.sat}.dtype.atype d, a", dtype=_FLOATS, atype=_INTEGERS)
+def _float_from_integer(op: Operation) -> None:
+    b, signed = op.builder, is_signed(op["atype"])
+    value = op.read("a", op["atype"], wide=True)
+    if op["sat"]:
+        value = _clamp(b, value, signed, (0, 1))
+    _write(op, encode_integer(b, value, signed, FORMATS[op["dtype"]], op["frnd"]))
+
+
+@table.row("cvt{.frnd}{.ftz}{.sat}.dtype.atype d, a", dtype=_FLOATS, atype=_FLOATS)
+@table.row("cvt.irnd{.ftz}{.sat}.dtype.atype d, a", dtype=_FLOATS, atype=_FLOATS)
+def _float_from_float(op: Operation) -> None:
+    b, target, (value,) = op.builder, op["dtype"], _read_numbers(op)
+    if op["irnd"] and target != op["atype"]:
+        raise op.error(f"'.{op['irnd']}' needs an integer result, or the same type on both sides")
+    if bits_of(target) < bits_of(op["atype"]) and not op["frnd"]:
+        raise op.error("a conversion that loses precision needs a rounding modifier")
+    if op["irnd"]:
+        value = b.intrinsic(_TO_WHOLE_NUMBER[op["irnd"]], value)
+    if op["sat"]:
+        value = saturate(b, value)
+    bits = encode(b, value, FORMATS[target], op["frnd"] or "rn")
+    if op["ftz"] and target == "f32" != op["atype"]:
+        bits = flush_bits(b, bits, SINGLE)
+    _write(op, bits)
+
+
+@table.row(
+    "cvt.frnd{.relu}{.satfinite}.dtype.atype d, a", frnd="rn rz", dtype="f16 bf16", atype="f32"
+)
+@table.row(
+    "cvt.frnd{.relu}{.satfinite}.dtype.atype d, a, b",
+    frnd="rn rz",
+    dtype="f16x2 bf16x2",
+    atype="f32",
+)
+@table.row("cvt.rn.satfinite{.relu}.dtype.atype d, a, b", dtype=_BYTE_PAIRS, atype="f32")
+@table.row("cvt.rn.satfinite{.relu}.dtype.atype d, a", dtype=_BYTE_PAIRS, atype="f16x2 bf16x2")
+@table.row("cvt.rn{.relu}.dtype.atype d, a", dtype="f16x2", atype=_BYTE_PAIRS)
+def _clamped_or_packed(op: Operation) -> None:
+    b, (format, _) = op.builder, elements_of(op["dtype"])
+    values = [x for name in "ba" if name in op.operands for x in _read_numbers(op, name)]
+    if op["relu"]:
+        values = [relu(b, value) for value in values]
+    if op["satfinite"] and format.storage.bits == 16:  # the byte formats always saturate
+        values = [limit_to_finite(b, value, format) for value in values]
+    _write(op, join(b, [encode(b, value, format, op["frnd"] or "rn") for value in values]))
+
+
+@table.row("cvt.frnd{.satfinite}{.relu}.dtype.atype d, a", frnd="rn rz", dtype="tf32", atype="f32")
+@table.row("cvt.frnd{.satfinite}.dtype.atype d, a", frnd="rna", dtype="tf32", atype="f32")
+def _tf32_from_float(op: Operation) -> None:
+    b, (value,) = op.builder, _read_numbers(op)
+    if op["relu"]:
+        value = relu(b, value)
+    if op["satfinite"]:
+        value = limit_to_finite(b, value, TF32)
+    _write(op, round_to_tf32(b, value, op["frnd"]))
+
+
+@table.row("cvt.pack.sat.dtype.s32 d, a, b", dtype="u16 s16")
+@table.row("cvt.pack.sat.dtype.s32.b32 d, a, b, c", dtype="u2 s2 u4 s4 u8 s8")
+def _pack(op: Operation) -> None:
+    b, width = op.builder, int(op["dtype"][1:])
+    bounds = _range(is_signed(op["dtype"]), width)
+    word = op.read("c", "b32") if op.given("c") else constant(I32, 0)
+    for value in op.read_all("a b", "s32"):
+        field = b.and_(_clamp(b, value, True, bounds), (1 << width) - 1)
+        word = b.or_(b.shl(word, width), field)
+    op.write("d", word)

@@ -1,0 +1,115 @@
+"""Arithmetic on f16 and bf16, single or in pairs. Each number is computed as a `float`."""
+
+from collections.abc import Callable
+
+from softwarp.ir.model import Value
+from softwarp.ptx import approximations
+from softwarp.ptx.float_formats import (
+    decode_all,
+    elements_of,
+    encode,
+    flush_bits,
+    join,
+    relu,
+    saturate,
+    split,
+)
+from softwarp.ptx.float_math import for_narrowing
+from softwarp.ptx.instructions.floats import select_extremum
+from softwarp.ptx.operation import Operation
+from softwarp.ptx.table import Table
+
+table = Table(
+    "Half-precision arithmetic", pure=True, type="f16 f16x2 bf16 bf16x2", clamp="sat relu"
+)
+
+_HALVES, _BFLOATS = "f16 f16x2", "bf16 bf16x2"
+# What a tensor copy fills in beyond the tensor's bounds, in both formats.
+_OUT_OF_BOUNDS_NAN = 0x7FF7
+
+
+def _each(op: Operation, compute: Callable[..., Value]) -> list[Value]:
+    """The bits of each element's result. `compute` takes and gives `float` values."""
+    b, (format, _) = op.builder, elements_of(op.type)
+    names = (name for name in "abc" if name in op.operands)
+    sources = [decode_all(b, op.read(name), op.type, bool(op["ftz"])) for name in names]
+    results = [encode(b, compute(*values), format) for values in zip(*sources, strict=True)]
+    return [flush_bits(b, bits, format) for bits in results] if op["ftz"] else results
+
+
+def _write_each(op: Operation, compute: Callable[..., Value]) -> None:
+    op.write("d", join(op.builder, _each(op, compute)))
+
+
+def _calculate(op: Operation) -> list[Value]:
+    b, (format, _) = op.builder, elements_of(op.type)
+
+    def compute(*values: Value) -> Value:
+        result = for_narrowing(b, op.opcode, format, *values)
+        clamp = op["clamp"] or op["sat"] or op["relu"]
+        return {"sat": saturate, "relu": relu}[clamp](b, result) if clamp else result
+
+    return _each(op, compute)
+
+
+@table.row(
+    "add{.rn}{.ftz}{.sat}.type d, a, b",
+    "sub{.rn}{.ftz}{.sat}.type d, a, b",
+    "mul{.rn}{.ftz}{.sat}.type d, a, b",
+    "fma.rn{.ftz}{.clamp}.type d, a, b, c",
+    type=_HALVES,
+)
+@table.row(
+    "add{.rn}.type d, a, b",
+    "sub{.rn}.type d, a, b",
+    "mul{.rn}.type d, a, b",
+    "fma.rn{.relu}.type d, a, b, c",
+    type=_BFLOATS,
+)
+def _arithmetic(op: Operation) -> None:
+    op.write("d", join(op.builder, _calculate(op)))
+
+
+@table.row("fma.rn.oob{.relu}.type d, a, b, c")
+def _fma_in_bounds(op: Operation) -> None:
+    b, results = op.builder, _calculate(op)
+    for factor in op.read_all("a b"):
+        for i, bits in enumerate(split(b, factor, len(results))):
+            results[i] = b.select(b.icmp("eq", bits, _OUT_OF_BOUNDS_NAN), 0, results[i])
+    op.write("d", join(b, results))
+
+
+@table.row("abs{.ftz}.type d, a", "neg{.ftz}.type d, a", type=_HALVES)
+@table.row("abs.type d, a", "neg.type d, a", type=_BFLOATS)
+def _change_sign(op: Operation) -> None:
+    b = op.builder
+    _write_each(op, b.fneg if op.opcode == "neg" else lambda x: b.intrinsic("fabs", x))
+
+
+@table.row(
+    "min{.ftz}{.NaN}.type d, a, b",
+    "max{.ftz}{.NaN}.type d, a, b",
+    "min{.ftz}{.NaN}.xorsign.abs.type d, a, b",
+    "max{.ftz}{.NaN}.xorsign.abs.type d, a, b",
+    type=_HALVES,
+)
+@table.row(
+    "min{.NaN}.type d, a, b",
+    "max{.NaN}.type d, a, b",
+    "min{.NaN}.xorsign.abs.type d, a, b",
+    "max{.NaN}.xorsign.abs.type d, a, b",
+    type=_BFLOATS,
+)
+def _extremum(op: Operation) -> None:
+    _write_each(op, lambda x, y: select_extremum(op, x, y))
+
+
+@table.row("tanh.approx.type d, a")
+def _tanh(op: Operation) -> None:
+    _write_each(op, lambda x: approximations.tanh(op.builder, x))
+
+
+@table.row("ex2.approx.type d, a", type=_HALVES)
+@table.row("ex2.approx.ftz.type d, a", type=_BFLOATS)
+def _exp2(op: Operation) -> None:
+    _write_each(op, lambda x: approximations.exp2(op.builder, x, ftz=True))
