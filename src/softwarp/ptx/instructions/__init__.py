@@ -1,6 +1,6 @@
 """The meaning of each PTX instruction, a file per family. Importing a file adds its rows."""
 
-from softwarp.ptx.instructions import (  # noqa: F401  # noqa: F401
+from softwarp.ptx.instructions import (  # noqa: F401
     bits,
     comparison,
     conversions,
@@ -9,4 +9,5 @@ from softwarp.ptx.instructions import (  # noqa: F401  # noqa: F401
     halves,
     integer,
     logic,
+    video,
 )

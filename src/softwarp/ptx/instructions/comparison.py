@@ -1,8 +1,8 @@
 """Comparison of integers, and selection between values of any type."""
 
 from softwarp.ir.model import Value, constant
-from softwarp.ir.types import F32, I32
-from softwarp.ptx.datatypes import is_signed
+from softwarp.ir.types import integer
+from softwarp.ptx.datatypes import bits_of, is_signed
 from softwarp.ptx.operation import Operation
 from softwarp.ptx.table import Table
 
@@ -11,16 +11,17 @@ table = Table(
     pure=True,
     type="b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64",
     BoolOp="and or xor",
-    dtype="u32 s32 f32",
+    dtype="u32 s32 f16 bf16 f32",
 )
 
 # The comparisons that each group of integer types allows.
-INTEGER_COMPARISONS = {
+_COMPARISONS = {
     "b16 b32 b64": "eq ne",
     "u16 u32 u64": "eq ne lt le gt ge lo ls hi hs",
     "s16 s32 s64": "eq ne lt le gt ge",
 }
 _UNSIGNED_NAMES = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+_TRUE = {"u32": -1, "s32": -1, "f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F800000}
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -53,11 +54,11 @@ def _set_predicate(op: Operation) -> None:
 
 
 def _set(op: Operation) -> None:
-    true = constant(F32, 1.0) if op["dtype"] == "f32" else constant(I32, -1)
+    true = constant(integer(bits_of(op["dtype"])), _TRUE[op["dtype"]])
     op.write("d", op.builder.select(combine(op, _compare(op)), true, 0))
 
 
-for _types, _comparisons in INTEGER_COMPARISONS.items():
+for _types, _comparisons in _COMPARISONS.items():
     for _syntax, _meaning in {
         "set.CmpOp.dtype.type d, a, b": _set,
         "set.CmpOp.BoolOp.dtype.type d, a, b, {!}c": _set,
