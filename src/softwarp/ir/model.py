@@ -199,6 +199,7 @@ class Variable(Global):
     linkage: str = ""
     constant: bool = False
     externally_initialized: bool = False
+    attributes: str = ""
 
 
 @dataclass(eq=False, slots=True, repr=False)

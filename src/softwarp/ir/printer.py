@@ -83,6 +83,7 @@ class _Printer:
         self.names: dict[Value | Block, str] = {}
         self.nodes: list[Node] = []
         self.node_names: dict[Node, str] = {}
+        self.groups: dict[str, str] = {}
 
     def module(self, module: Module) -> str:
         named = [f"!{name} = !{{{self.values(nodes)}}}" for name, nodes in module.metadata.items()]
@@ -95,6 +96,7 @@ class _Printer:
             map(self.variable, module.variables.values()),
             map(self.alias, module.aliases.values()),
             *map(self.function, module.functions.values()),
+            self.attribute_groups(),
             named,
             # Last, and lazily: printing anything else may add to the list of nodes.
             (f"{self.node_names[node]} = {self.node_body(node)}" for node in self.nodes),
@@ -123,7 +125,8 @@ class _Printer:
             self.value(variable.initializer) if variable.initializer else "",
         )
         text = ", ".join([text, *self.clauses(variable)])
-        return text + _align(variable.align) + self.attachments(variable.metadata)
+        text += _align(variable.align) + self.attachments(variable.metadata)
+        return _words(text, self.group(variable.attributes))
 
     def alias(self, alias: Alias) -> str:
         words = _words(alias.linkage, *alias.qualifiers, alias.unnamed, alias.kind)
@@ -152,6 +155,7 @@ class _Printer:
         arguments = [self.argument(argument, function) for argument in function.arguments]
         if function.variadic:
             arguments.append("...")
+        clauses = self.clauses(function)
         return _words(
             function.linkage,
             *function.qualifiers,
@@ -160,9 +164,10 @@ class _Printer:
             f"{function.result} {self.value(function)}({', '.join(arguments)})",
             function.unnamed,
             _space(function.type),
-            function.attributes,
-            *self.clauses(function),
+            self.group(function.attributes),
+            *(clause for clause in clauses if not clause.startswith("gc ")),
             f"align {function.align}" if function.align else "",
+            *(clause for clause in clauses if clause.startswith("gc ")),
             *(f"{key} {self.typed(value)}" for key, value in function.extras),
         )
 
@@ -175,6 +180,13 @@ class _Printer:
             f"align {argument.align}" if argument.align else "",
             self.names[argument] if function.blocks else "",
         )
+
+    def group(self, attributes: str) -> str:
+        return attributes and self.groups.setdefault(attributes, f"#{len(self.groups)}")
+
+    def attribute_groups(self) -> Iterator[str]:
+        for attributes, group in self.groups.items():
+            yield f"attributes {group} = {{ {attributes} }}"
 
     def attachments(self, metadata: Attachments, separator: str = ", ") -> str:
         return "".join(f"{separator}!{kind} {self.value(node)}" for kind, node in metadata)
@@ -332,7 +344,7 @@ class _Printer:
             instruction.type.text,
             site.signature,
             f"{self.value(callee)}({arguments})",
-            site.attributes,
+            self.group(site.attributes),
             f"[ {', '.join(bundles)} ]" if bundles else "",
         )
 

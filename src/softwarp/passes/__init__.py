@@ -1,0 +1,1 @@
+"""Passes from LLVM IR to LLVM IR. Each changes a module in place."""
