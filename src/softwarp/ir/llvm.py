@@ -52,6 +52,15 @@ class Unit:
     def __str__(self) -> str:
         return str(self._module)
 
+    def link_needed(self, bitcode: bytes) -> None:
+        """Take from a library the functions that this module calls but does not define."""
+        library = binding.parse_bitcode(bitcode, self._context)
+        library.triple, library.data_layout = self._module.triple, self._module.data_layout
+        for function in library.functions:
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = binding.Linkage.linkonce_odr
+        self._module.link_in(library)
+
     def run_passes(self, machine: Machine, names: Sequence[str]) -> None:
         """Run llvmlite's single passes, such as ``sroa`` and ``simplify_cfg``."""
         manager = binding.create_new_module_pass_manager()
@@ -67,8 +76,10 @@ class Unit:
     def object_code(self, machine: Machine, level: int) -> bytes:
         return bytes(self._retarget(machine, level).emit_object(self._module))
 
-    def assembly(self, machine: Machine, level: int) -> str:
-        return str(self._retarget(machine, level).emit_assembly(self._module))
+    def assembly(self, machine: Machine, level: int, comments: bool = False) -> str:
+        target = self._retarget(machine, level)
+        target.set_asm_verbosity(comments)
+        return str(target.emit_assembly(self._module))
 
     def _retarget(self, machine: Machine, level: int) -> Any:
         target = _target_machine(machine, level)

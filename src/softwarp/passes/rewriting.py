@@ -244,4 +244,4 @@ def remove_unused(module: Module) -> None:
             return False
         return value.linkage not in ("private", "internal", "available_externally")
 
-    keep_only(module, filter(is_exported, all_globals(module)))
+    keep_only(module, [value for value in all_globals(module) if is_exported(value)])

@@ -1,0 +1,310 @@
+"""AMD's builtins in terms of NVVM's. A wave is a warp, so wave operations need wave32 code."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial, reduce
+
+from softwarp.errors import CompileError
+from softwarp.ir import types
+from softwarp.ir.model import Constant, Function, Instruction, Value, constant
+from softwarp.ir.types import F16, F32, F64, I1, I8, I16, I32, I64, VOID, PointerType, Type
+from softwarp.passes.rewriting import NOTHING, Rewriter, where
+
+Builtin = Callable[[Rewriter, Instruction], Value]
+
+_PREFIX = "llvm.amdgcn."
+_TYPE_SUFFIXES = re.compile(r"(\.(v\d+)?(i|f|bf|p)\d+)+$")
+_WAVE64 = re.compile(r'\+wavefrontsize64|"target-cpu"="gfx[6-9]')
+# AMD has instructions for these functions of LLVM. NVIDIA has them in libdevice.
+_MATH = re.compile(r"llvm\.(sin|cos|exp|exp2|exp10|log|log2|log10|pow|ldexp)\.f\d+(?:\.i32)?")
+_OCML = re.compile(r"__ocml_(\w+)_f(?:32|64)")
+
+
+def lower_builtin(builder: Rewriter, call: Instruction) -> Value | None:
+    callee = call.operands[0] if call.op == "call" else None
+    if not isinstance(callee, Function) or callee.blocks:
+        return None
+    if match := _MATH.fullmatch(callee.name) or _OCML.fullmatch(callee.name):
+        return _libdevice(builder, match[1], call.type, *call.arguments)
+    name = _TYPE_SUFFIXES.sub("", callee.name).removeprefix(_PREFIX)
+    if name in _WAVE_BUILTINS:
+        attributes = builder.function.attributes
+        if _WAVE64.search(attributes) and "+wavefrontsize32" not in attributes:
+            raise CompileError(
+                f"'{callee.name}' is used by wave64 code, {where(builder.function, call)}; "
+                "compile it for a wave32 GPU such as gfx1100"
+            )
+        return _WAVE_BUILTINS[name](builder, call)
+    if name in _BUILTINS:
+        return _BUILTINS[name](builder, call)
+    if callee.name.startswith(_PREFIX):
+        raise _unsupported(builder, call)
+    return None
+
+
+def _unsupported(builder: Rewriter, call: Instruction, detail: str = "") -> CompileError:
+    place = where(builder.function, call)
+    return CompileError(f"'{call.callee}' is not supported{detail}, {place}")
+
+
+def _nvvm(builder: Rewriter, name: str, result: Type, *arguments: Value | int) -> Value:
+    values = [x if isinstance(x, Value) else constant(I32, x) for x in arguments]
+    return builder.call(f"llvm.nvvm.{name}", result, *values)
+
+
+def _register(builder: Rewriter, name: str) -> Value:
+    return _nvvm(builder, f"read.ptx.sreg.{name}", I32)
+
+
+def _libdevice(builder: Rewriter, name: str, result: Type, *arguments: Value) -> Value:
+    if result is F16:
+        wide = [builder.cast("fpext", x, F32) if x.type is F16 else x for x in arguments]
+        return builder.cast("fptrunc", _libdevice(builder, name, F32, *wide), F16)
+    suffix = "" if arguments[0].type is F64 else "f"
+    return builder.call(f"__nv_{name}{suffix}", result, *arguments)
+
+
+# The launch.
+
+
+def _position(name: str) -> Builtin:
+    return lambda builder, call: _register(builder, name)
+
+
+def _record(builder: Rewriter, size: int, fields: dict[int, Value]) -> Value:
+    """A pointer to `size` bytes that hold `fields` at their offsets, and zeros elsewhere."""
+    record = builder.alloca(types.array(I8, size), 8)
+    zeros = [record, constant(I8, 0), constant(I64, size), constant(I1, 0)]
+    builder.call("llvm.memset.p0.i64", VOID, *zeros)
+    for offset, value in fields.items():
+        builder.store(value, builder.offset(record, offset), value.type.bits // 8)
+    return record
+
+
+def _dimensions(builder: Rewriter) -> Value:
+    def is_used(axis: str) -> Value:
+        sizes = builder.or_(*(_register(builder, f"{name}.{axis}") for name in ("ntid", "nctaid")))
+        return builder.icmp("ugt", sizes, 1)
+
+    flat = builder.select(is_used("y"), constant(I16, 2), 1)
+    return builder.select(is_used("z"), 3, flat)
+
+
+def _dispatch_packet(builder: Rewriter, call: Instruction) -> Value:
+    """The HSA kernel dispatch packet: the sizes of a work-group and the grid, in work-items."""
+    fields = {2: _dimensions(builder), 28: _register(builder, "total_smem_size")}
+    for index, axis in enumerate("xyz"):
+        size = _register(builder, f"ntid.{axis}")
+        fields[4 + 2 * index] = builder.resize(size, I16)
+        fields[12 + 4 * index] = builder.mul(size, _register(builder, f"nctaid.{axis}"))
+    return _record(builder, 64, fields)
+
+
+def _implicit_arguments(builder: Rewriter, call: Instruction) -> Value:
+    """The hidden kernel arguments of code object versions 5 and 6."""
+    fields = {64: _dimensions(builder), 120: _register(builder, "dynamic_smem_size")}
+    for index, axis in enumerate("xyz"):
+        fields[4 * index] = _register(builder, f"nctaid.{axis}")
+        fields[12 + 2 * index] = builder.resize(_register(builder, f"ntid.{axis}"), I16)
+    return _record(builder, 256, fields)
+
+
+def _static_shared_size(builder: Rewriter, call: Instruction) -> Value:
+    total = _register(builder, "total_smem_size")
+    return builder.sub(total, _register(builder, "dynamic_smem_size"))
+
+
+def _library_position(quantity: str, builder: Rewriter, call: Instruction) -> Value:
+    """The work-item functions of AMD's device library, which HIP's `threadIdx` calls."""
+    result: Value = constant(I64, not quantity.endswith("id"))
+    for index, axis in enumerate("xyz"):
+        registers = [_register(builder, f"{x}.{axis}") for x in ("tid", "ntid", "ctaid", "nctaid")]
+        thread, size, block, blocks = (builder.resize(x, I64) for x in registers)
+        values = {"local_id": thread, "local_size": size, "group_id": block, "num_groups": blocks}
+        values["global_id"] = builder.add(builder.mul(block, size), thread)
+        values["global_size"] = builder.mul(blocks, size)
+        is_asked = builder.icmp("eq", call.arguments[0], index)
+        result = builder.select(is_asked, values[quantity], result)
+    return builder.resize(result, call.type)
+
+
+def _barrier(builder: Rewriter, call: Instruction) -> Value:
+    return _nvvm(builder, "barrier.cta.sync.all", VOID, 0)
+
+
+def _split_barrier(builder: Rewriter, call: Instruction) -> Value:
+    """Both halves of the work-group's barrier happen at its wait."""
+    number = call.arguments[0]
+    if not isinstance(number, Constant) or number.signed != -1:
+        raise _unsupported(builder, call, " for a named barrier")
+    return _barrier(builder, call) if call.callee.endswith("wait") else NOTHING
+
+
+def _clock(builder: Rewriter, call: Instruction) -> Value:
+    return _nvvm(builder, "read.ptx.sreg.clock64", I64)
+
+
+# Operations of a wave.
+
+
+def _active(builder: Rewriter) -> Value:
+    return _nvvm(builder, "activemask", I32)
+
+
+def _bit(builder: Rewriter, mask: Value, lane: Value) -> Value:
+    return builder.resize(builder.lshr(mask, lane), I1)
+
+
+def _count_lower_lanes(builder: Rewriter, call: Instruction) -> Value:
+    mask, addend = call.arguments
+    lower = builder.and_(mask, _register(builder, "lanemask.lt"))
+    return builder.add(builder.intrinsic("ctpop", lower), addend)
+
+
+def _ballot(builder: Rewriter, vote: Value, type: Type) -> Value:
+    return builder.resize(_nvvm(builder, "vote.ballot.sync", I32, _active(builder), vote), type)
+
+
+_PREDICATES = {
+    **dict(enumerate(("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"))),
+    **dict(enumerate(("uno", "ueq", "ugt", "uge", "ult", "ule", "une", "true"), 8)),
+    **dict(enumerate(("eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle"), 32)),
+}
+
+
+def _compare_lanes(op: str, builder: Rewriter, call: Instruction) -> Value:
+    a, b, predicate = call.arguments
+    if not isinstance(predicate, Constant) or predicate.bits not in _PREDICATES:
+        raise _unsupported(builder, call, " with that predicate")
+    vote = builder.emit(I1, op, [a, b], variant=_PREDICATES[predicate.bits])
+    return _ballot(builder, vote, call.type)
+
+
+def _read_lane(builder: Rewriter, value: Value, lane: Value) -> Value:
+    """`value` in the lane numbered by the low five bits of `lane`, moved in 32-bit words."""
+    type = value.type
+    if isinstance(type, PointerType):
+        moved = _read_lane(builder, builder.cast("ptrtoint", value, I64), lane)
+        return builder.cast("inttoptr", moved, type)
+    whole = types.integer(sum(member.bits for member in types.members(type)))
+    count = math.ceil(whole.bits / 32)
+    padded = types.integer(32 * count)
+    words = builder.resize(builder.bitcast(value, whole), padded)
+    words = builder.bitcast(words, types.vector(I32, count) if count > 1 else I32)
+    active, lane = _active(builder), builder.and_(lane, 31)
+    results = [
+        _nvvm(builder, "shfl.sync.idx.i32", I32, active, word, lane, 31)
+        for word in builder.unpack(words)
+    ]
+    moved = builder.pack(words.type, results) if count > 1 else results[0]
+    return builder.bitcast(builder.resize(builder.bitcast(moved, padded), whole), type)
+
+
+def _read_active_lane(builder: Rewriter, value: Value, lane: Value) -> Value:
+    """Like `_read_lane`, but an idle lane holds zero."""
+    is_active = _bit(builder, _active(builder), builder.and_(lane, 31))
+    return builder.select(is_active, _read_lane(builder, value, lane), 0)
+
+
+def _read_first_lane(builder: Rewriter, call: Instruction) -> Value:
+    first = builder.intrinsic("cttz", _active(builder), constant(I1, 1))
+    return _read_lane(builder, call.arguments[0], first)
+
+
+def _write_lane(builder: Rewriter, call: Instruction) -> Value:
+    value, lane, old = call.arguments
+    is_chosen = builder.icmp("eq", _register(builder, "laneid"), builder.and_(lane, 31))
+    return builder.select(is_chosen, value, old)
+
+
+def _swizzle(builder: Rewriter, call: Instruction) -> Value:
+    value, pattern = call.arguments
+    assert isinstance(pattern, Constant)
+    lane, bits = _register(builder, "laneid"), pattern.bits
+    if bits >= 0xC000:
+        raise _unsupported(builder, call, " in its rotate and FFT modes")
+    if bits & 0x8000:  # two bits choose a source for each lane of a quad
+        choice = builder.lshr(constant(I32, bits), builder.shl(builder.and_(lane, 3), 1))
+        source = builder.or_(builder.and_(lane, ~3), builder.and_(choice, 3))
+    else:
+        source = builder.xor(builder.or_(builder.and_(lane, bits), bits >> 5), bits >> 10)
+    return _read_active_lane(builder, value, source)
+
+
+def _reduce(operation: str, builder: Rewriter, call: Instruction) -> Value:
+    if call.type is not I32:
+        raise _unsupported(builder, call)
+    return _nvvm(builder, f"redux.sync.{operation}", I32, call.arguments[0], _active(builder))
+
+
+# Arithmetic.
+
+
+def _turns(name: str, builder: Rewriter, call: Instruction) -> Value:
+    """The argument of AMD's sine and cosine is in whole turns."""
+    return _libdevice(builder, f"{name}pi", call.type, builder.fmul(call.arguments[0], 2.0))
+
+
+def _function(name: str) -> Builtin:
+    return lambda builder, call: _libdevice(builder, name, call.type, *call.arguments)
+
+
+def _median(builder: Rewriter, call: Instruction) -> Value:
+    a, b, c = call.arguments
+    low, high = builder.intrinsic("minnum", a, b), builder.intrinsic("maxnum", a, b)
+    median = builder.intrinsic("maxnum", low, builder.intrinsic("minnum", high, c))
+    has_nan = reduce(builder.or_, (builder.fcmp("uno", x, x) for x in call.arguments))
+    return builder.select(has_nan, builder.intrinsic("minnum", low, c), median)
+
+
+_POSITIONS = ("local_id", "local_size", "group_id", "num_groups", "global_id", "global_size")
+_HINTS = ("s.waitcnt", "s.setprio", "s.nop", "sched.barrier", "sched.group.barrier", "iglp.opt")
+
+_BUILTINS: dict[str, Builtin] = {
+    **{f"workitem.id.{axis}": _position(f"tid.{axis}") for axis in "xyz"},
+    **{f"workgroup.id.{axis}": _position(f"ctaid.{axis}") for axis in "xyz"},
+    **{f"__ockl_get_{name}": partial(_library_position, name) for name in _POSITIONS},
+    "dispatch.ptr": _dispatch_packet,
+    "implicitarg.ptr": _implicit_arguments,
+    "groupstaticsize": _static_shared_size,
+    "s.barrier": _barrier,
+    "s.barrier.signal": _split_barrier,
+    "s.barrier.wait": _split_barrier,
+    **dict.fromkeys(_HINTS, lambda b, call: NOTHING),
+    "s.sleep": lambda b, call: _nvvm(b, "nanosleep", VOID, b.mul(call.arguments[0], 64)),
+    "endpgm": lambda b, call: _nvvm(b, "exit", VOID),
+    **dict.fromkeys(("s.memtime", "s.memrealtime"), _clock),
+    **dict.fromkeys(("llvm.readcyclecounter", "llvm.readsteadycounter"), _clock),
+    "is.shared": lambda b, call: _nvvm(b, "isspacep.shared", I1, *call.arguments),
+    "is.private": lambda b, call: _nvvm(b, "isspacep.local", I1, *call.arguments),
+    "rcp": lambda b, call: b.fdiv(1.0, call.arguments[0]),
+    "sqrt": lambda b, call: b.intrinsic("sqrt", call.arguments[0]),
+    "rsq": _function("rsqrt"),
+    "exp2": _function("exp2"),
+    "log": _function("log2"),
+    "sin": partial(_turns, "sin"),
+    "cos": partial(_turns, "cos"),
+    "fmed3": _median,
+}
+_REDUCTIONS = ("add", "min", "max", "umin", "umax", "and", "or", "xor")
+_WAVE_BUILTINS: dict[str, Builtin] = {
+    "wavefrontsize": lambda b, call: constant(I32, 32),
+    "mbcnt.lo": _count_lower_lanes,
+    "mbcnt.hi": lambda b, call: call.arguments[1],
+    "wave.barrier": lambda b, call: _nvvm(b, "bar.warp.sync", VOID, _active(b)),
+    "ballot": lambda b, call: _ballot(b, call.arguments[0], call.type),
+    "icmp": partial(_compare_lanes, "icmp"),
+    "fcmp": partial(_compare_lanes, "fcmp"),
+    "inverse.ballot": lambda b, call: _bit(
+        b, b.resize(call.arguments[0], I32), _register(b, "laneid")
+    ),
+    "readfirstlane": _read_first_lane,
+    "readlane": lambda b, call: _read_lane(b, *call.arguments),
+    "writelane": _write_lane,
+    "ds.bpermute": lambda b, call: _read_active_lane(
+        b, call.arguments[1], b.lshr(call.arguments[0], 2)
+    ),
+    "ds.swizzle": _swizzle,
+    **{f"wave.reduce.{name}": partial(_reduce, name) for name in _REDUCTIONS},
+}
