@@ -16,6 +16,7 @@ _HELD_IN = {
 
 # Only f32 and f64 are floats in the IR: every other format is held as its bits.
 IR_TYPES: dict[str, Type] = {name: t for t, names in _HELD_IN.items() for name in names.split()}
+OPAQUE_TYPES = ("texref", "samplerref", "surfref")
 
 ADDRESS_SPACES = {
     "": builtins.GENERIC,

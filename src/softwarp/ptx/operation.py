@@ -1,7 +1,7 @@
 """One instruction while it is lifted: all that a row's meaning gets to work with."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from softwarp.errors import CompileError
@@ -126,7 +126,7 @@ class Operation:
 
     def read_carry(self) -> Value:
         """The thread's carry flag, an ``i1``."""
-        return self.frame.variables.read(_CARRY, self.builder.block, I1)
+        return self.frame.get(_CARRY, I1)
 
     def write_carry(self, flag: Value) -> None:
         self.frame.assign(_CARRY, flag)
@@ -143,21 +143,14 @@ class Operation:
 
     def as_bits(self, value: Value) -> Value:
         """`value` as an integer of its width."""
-        return self.builder.bitcast(value, types.integer(value.type.bits))
+        return self.frame.as_bits(value)
 
     def as_type(self, value: Value, type: str) -> Value:
         return self.builder.bitcast(value, IR_TYPES[type])
 
-    @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        """Run what is emitted inside only if `condition` holds."""
-        builder = self.builder
-        inside, after = builder.new_block(), builder.new_block()
-        builder.branch(condition, inside, after)
-        builder.block = inside
-        yield
-        builder.jump(after)
-        builder.block = after
+    def when(self, condition: Value) -> AbstractContextManager[None]:
+        """Run what is emitted inside the ``with`` only if `condition` holds."""
+        return self.frame.when(condition)
 
     def choose(self, condition: Value, compute: Callable[[], Value], otherwise: Value) -> Value:
         """A select whose first choice is computed only if it is needed."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from softwarp.ir.model import Location
 from softwarp.ptx.datatypes import size_of
 from softwarp.ptx.source import Source
 
@@ -122,6 +121,10 @@ class Declaration:
     def align(self) -> int:
         return self.alignment or self.element_size
 
+    @property
+    def is_defined(self) -> bool:
+        return self.linkage != "extern"
+
 
 @dataclass(eq=False, slots=True)
 class Label:
@@ -146,8 +149,27 @@ class Scope:
     names: "dict[str, Declaration | Label | Targets | Function]" = field(default_factory=dict)
     ranges: dict[str, Declaration] = field(default_factory=dict)
 
+    def find(self, name: str, start: int) -> "Declaration | Label | Targets | Function | None":
+        """What `name` means at `start`. Only a label may be used before it is defined."""
+        scope: Scope | None = self
+        while scope:
+            found = scope.names.get(name) or scope._in_range(name)
+            if found and (found.start < start or not isinstance(found, Declaration)):
+                return found
+            scope = scope.parent
+        return None
 
-class SourceLine(NamedTuple):
+    def _in_range(self, name: str) -> Declaration | None:
+        first_digit = max(len(name.rstrip("0123456789")), len(name) - 10)
+        for split in range(first_digit, len(name)):
+            found = self.ranges.get(name[:split])
+            if found and int(name[split:]) < found.registers:
+                return found
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class SourceLine:
     """A ``.loc``. `caller` is where its function was inlined."""
 
     file: int
@@ -179,7 +201,11 @@ class Function:
     directives: dict[str, tuple[int, ...]] = field(default_factory=dict)  # such as "maxntid"
     scope: Scope = field(default_factory=Scope)  # holds the parameters and results
     body: list[Statement | Label] | None = None
-    variables: list[Declaration] = field(default_factory=list)  # those in .global and .const
+    variables: list[Declaration] = field(default_factory=list)  # in .global, .const and .shared
+
+    @property
+    def is_defined(self) -> bool:
+        return self.body is not None
 
 
 @dataclass(eq=False, slots=True)
@@ -189,4 +215,4 @@ class Module:
     targets: tuple[str, ...] = ()
     symbols: dict[str, Declaration | Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
-    locations: dict[SourceLine, Location | None] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)

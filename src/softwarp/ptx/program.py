@@ -1,0 +1,123 @@
+"""Parsed and linked modules: what they hold, and the thread IR of each kernel."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from softwarp.errors import CompileError
+from softwarp.ir import model
+from softwarp.ptx.library import libraries_for
+from softwarp.ptx.linker import Symbols
+from softwarp.ptx.syntax import Address, Declaration, Function, Module, Relocation, Statement
+
+
+class ParameterInfo(NamedTuple):
+    """`type` is that of an element. `is_pointer` is a hint: PTX does not have to say."""
+
+    name: str
+    type: str
+    is_pointer: bool
+    size: int
+    align: int
+    offset: int
+
+
+class KernelInfo(NamedTuple):
+    name: str
+    parameters: tuple[ParameterInfo, ...]
+    max_threads: tuple[int, int, int] | None  # only their product counts
+    required_threads: tuple[int, int, int] | None
+
+
+class VariableInfo(NamedTuple):
+    """`data` may be shorter than `size`: the rest is zero."""
+
+    name: str
+    space: str
+    type: str
+    size: int
+    align: int
+    data: bytes
+    relocations: tuple[Relocation, ...]
+
+
+class Program:
+    def __init__(self, modules: Sequence[Module]) -> None:
+        self.modules = list(dict.fromkeys(modules))
+        self._symbols = Symbols([*self.modules, *libraries_for(self.modules)])
+        self._kernels = {
+            name: symbol
+            for symbol, name in self._symbols.names.items()
+            if isinstance(symbol, Function) and symbol.is_kernel and symbol.is_defined
+        }
+
+    @cached_property
+    def kernels(self) -> Mapping[str, KernelInfo]:
+        return {name: _describe(name, kernel) for name, kernel in self._kernels.items()}
+
+    @cached_property
+    def variables(self) -> Mapping[str, VariableInfo]:
+        """Those in ``.global`` and ``.const``, including the ones declared inside functions."""
+        return {
+            name: VariableInfo(name, v.space, v.type, v.size, v.align, v.data, self._relocations(v))
+            for v, name in self._symbols.names.items()
+            if isinstance(v, Declaration) and v.space in ("global", "const") and v.is_defined
+        }
+
+    @cached_property
+    def functions(self) -> Collection[str]:
+        """The device functions, and any other code whose address an initializer holds."""
+        named = {r.symbol for variable in self.variables.values() for r in variable.relocations}
+        return [
+            name
+            for symbol, name in self._symbols.names.items()
+            if isinstance(symbol, Function) and (not symbol.is_kernel or name in named)
+        ]
+
+    def lift(self, kernel: str) -> model.Module:
+        """Fresh thread IR of a kernel, all that it can call, and the variables that they use."""
+        # A program whose kernels are all in the cache never needs the instruction tables.
+        from softwarp.ptx.lifter import lift
+
+        if kernel not in self._kernels:
+            raise CompileError(f"there is no kernel named '{kernel}'")
+        return lift(self._symbols, self._kernels[kernel])
+
+    def _relocations(self, variable: Declaration) -> tuple[Relocation, ...]:
+        symbols = self._symbols
+        return tuple(
+            relocation._replace(symbol=symbols.names[symbols.target(variable, relocation.symbol)])
+            for relocation in variable.relocations
+        )
+
+
+def _describe(name: str, kernel: Function) -> KernelInfo:
+    pointers = _converted_to_global(kernel)
+    parameters, offset = [], 0
+    for p in kernel.parameters:
+        offset += -offset % p.align
+        is_pointer = p.is_pointer or (p.name in pointers and p.elements is None)
+        parameters.append(ParameterInfo(p.name, p.type, is_pointer, p.size, p.align, offset))
+        offset += p.size
+    return KernelInfo(name, tuple(parameters), _shape(kernel, "maxntid"), _shape(kernel, "reqntid"))
+
+
+def _shape(kernel: Function, directive: str) -> tuple[int, int, int] | None:
+    if directive not in kernel.directives:
+        return None
+    x, y, z = (*kernel.directives[directive], 1, 1)[:3]
+    return x, y, z
+
+
+def _converted_to_global(kernel: Function) -> set[object]:
+    """The parameters that are loaded and given to ``cvta.to.global``, as nvcc does to pointers."""
+    loaded: dict[object, object] = {}
+    converted = set()
+    for statement in kernel.body or ():
+        if isinstance(statement, Statement) and len(statement.operands) == 2:
+            destination, source = statement.operands
+            if statement.spelling.startswith("ld.param") and isinstance(source, Address):
+                loaded[destination] = source.base
+            elif statement.spelling == "cvta.to.global.u64":
+                converted.add(loaded.get(source))
+    return converted

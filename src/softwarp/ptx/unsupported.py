@@ -1,0 +1,47 @@
+"""What to tell the user about PTX that does not lift."""
+
+import math
+import re
+
+from softwarp.ptx.syntax import Function
+from softwarp.ptx.table import rows_of
+
+DEVICE_LAUNCH = "launching kernels from the device is not supported"
+
+# Each feature that is left out, and a pattern for the instructions that belong to it.
+FEATURES = {
+    "bulk copies": r"cp(\.reduce)?\.async\.bulk|st\.bulk|tensormap|.*\.tensormap",
+    "warpgroup matrix operations": r"wgmma",
+    "tensor memory": r"tcgen05",
+    "multicast memory": r"multimem",
+    "thread block clusters": (
+        r"barrier\.cluster|mapa|getctarank|clusterlaunchcontrol|(st|red)\.async|.*shared::cluster"
+    ),
+}
+
+
+def explain(spelling: str) -> str:
+    """Why no row of the tables fits an opcode with its modifiers."""
+    for feature, pattern in FEATURES.items():
+        if re.match(pattern, spelling):
+            return f"'{spelling}' is not supported: it needs {feature}"
+    opcode, *words = spelling.split(".")
+    rows = rows_of(opcode)
+    if not rows:
+        return f"unknown instruction '{spelling}'"
+    known = {word for row in rows for slot in row.slots for word in slot.words}
+    for word in words:
+        if word not in known:
+            return f"'{spelling}' is not supported: '{opcode}' has no modifier '.{word}'"
+    return f"'{spelling}' is not supported: no form of '{opcode}' has exactly these modifiers"
+
+
+def undefined_function(name: str) -> str:
+    if re.match(r"_*cuda(CDP2|LaunchDevice|GetParameterBuffer|DeviceSynchronize|Graph)", name):
+        return f"'{name}' is part of CUDA's device runtime: {DEVICE_LAUNCH}"
+    return f"'{name}' is not defined: link the module that defines it"
+
+
+def needs_clusters(kernel: Function) -> bool:
+    """Whether a kernel asks for clusters of more than one block."""
+    return math.prod(kernel.directives.get("reqnctapercluster", ())) > 1
