@@ -1,1 +1,60 @@
 """A GPU kernel compiler and a software GPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from softwarp.errors import CompileError, Error, KernelError
+
+if TYPE_CHECKING:
+    from softwarp.runtime.arrays import DeviceArray, to_device, zeros
+    from softwarp.runtime.device import Device
+    from softwarp.runtime.errors import UsageError
+    from softwarp.runtime.kernels import Kernel
+    from softwarp.runtime.modules import Module, load
+    from softwarp.runtime.platforms import devices
+    from softwarp.runtime.queues import Event, Queue
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompileError",
+    "Device",
+    "DeviceArray",
+    "Error",
+    "Event",
+    "Kernel",
+    "KernelError",
+    "Module",
+    "Queue",
+    "UsageError",
+    "devices",
+    "load",
+    "to_device",
+    "zeros",
+]
+
+# These are imported on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "Device": "runtime.device",
+    "DeviceArray": "runtime.arrays",
+    "Event": "runtime.queues",
+    "Kernel": "runtime.kernels",
+    "Module": "runtime.modules",
+    "Queue": "runtime.queues",
+    "UsageError": "runtime.errors",
+    "devices": "runtime.platforms",
+    "load": "runtime.modules",
+    "to_device": "runtime.arrays",
+    "zeros": "runtime.arrays",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'softwarp' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"softwarp.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

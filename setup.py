@@ -1,0 +1,67 @@
+"""Builds the C parts: the engine's extension module, and the libraries in softwarp/abi/lib."""
+
+import shutil
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ENGINE = Path("src/softwarp/runtime/engine")
+NATIVE = Path("src/softwarp/abi/native")
+FLAGS = ["-O2", "-pthread", "-fvisibility=hidden"]
+BRIDGE = "libsoftwarp_bridge.so"
+
+# Each library's file name, its source in NATIVE, and the version that its symbols carry.
+LIBRARIES = [
+    (BRIDGE, "bridge.c", None),
+    ("libLLVMOffload.so.22.1", "offload.c", "VERS1.0"),
+]
+
+
+def files(folder, pattern):
+    return sorted(map(str, folder.glob(pattern)))
+
+
+class BuildNative(build_ext):
+    def run(self):
+        super().run()
+        root = "src" if self.inplace else self.build_lib
+        folder = Path(root, "softwarp/abi/lib")
+        for name, source, version in LIBRARIES:
+            self.build_library(folder / name, NATIVE / source, version)
+
+    def build_library(self, target, source, version):
+        flags = [*FLAGS, "-fno-optimize-sibling-calls"]
+        objects = self.compiler.compile([str(source)], self.build_temp, extra_postargs=flags)
+        link = ["-pthread", "-ldl", f"-Wl,-soname,{target.name}", "-Wl,-z,nodelete"]
+        if target.name != BRIDGE:
+            link += [str(target.with_name(BRIDGE)), "-Wl,-rpath,$ORIGIN"]
+        if version:
+            script = Path(self.build_temp, f"{target.name}.map")
+            script.write_text(f"{version} {{ global: *; }};\n")
+            link.append(f"-Wl,--version-script={script}")
+        target.unlink(missing_ok=True)
+        self.compiler.link_shared_object(objects, str(target), extra_postargs=link)
+        # The name that `-l` and some clients look for. A wheel cannot hold a link.
+        plain = target.with_name(target.name.partition(".so")[0] + ".so")
+        if plain != target:
+            plain.unlink(missing_ok=True)
+            shutil.copy(target, plain)
+
+
+setup(
+    ext_modules=[
+        Extension(
+            "softwarp.runtime.engine._native",
+            sources=files(ENGINE, "*.c"),
+            depends=files(ENGINE, "*.h"),
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+            extra_compile_args=[*FLAGS, "-frounding-math", "-ffp-contract=off"],
+            extra_link_args=["-pthread"],
+            libraries=["m"],
+        )
+    ],
+    cmdclass={"build_ext": BuildNative},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,3 @@
+from softwarp.cli import main
+
+main(prog_name="softwarp")

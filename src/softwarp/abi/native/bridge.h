@@ -1,0 +1,58 @@
+/* What a library needs to hand its exported functions to Python. See ../bridge.py.
+ *
+ * No entry point has a prototype of its own here. Each takes more integer and floating-point
+ * arguments than any real one has, and passes them all on. On x86-64 and AArch64 that leaves
+ * every register and stack word where the caller put it, and Python knows the true signature.
+ */
+#ifndef SOFTWARP_BRIDGE_H
+#define SOFTWARP_BRIDGE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+typedef uintptr_t word;
+
+#define PARAMETERS                                                                               \
+    word a0, word a1, word a2, word a3, word a4, word a5, word a6, word a7, word a8, word a9,    \
+        word a10, word a11, word a12, word a13, word a14, word a15, word a16, word a17,          \
+        word a18, word a19, double f0, double f1, double f2, double f3
+#define ARGUMENTS                                                                                \
+    a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, a13, a14, a15, a16, a17, a18, a19,    \
+        f0, f1, f2, f3
+
+typedef word (*entry_function)(PARAMETERS);
+
+struct library {
+    const char *module; /* the Python module whose `library` has the entry points */
+    word failure;       /* what they return when Python cannot be started, or has ended */
+};
+
+struct entry {
+    const struct library *library;
+    const char *name;
+    bool only_releases;
+    _Atomic(entry_function) function;
+};
+
+EXPORT word softwarp_call(PARAMETERS, struct entry *entry);
+
+/* The exported name tells softwarp's own code that this is not the vendor's library. */
+#define LIBRARY(module, failure)                                                                 \
+    static const struct library library = {module, (word)(failure)};                             \
+    EXPORT const char softwarp_library[] = module;
+
+#define DEFINE_ENTRY(name, only_releases)                                                        \
+    EXPORT word name(PARAMETERS) {                                                               \
+        static struct entry entry = {&library, #name, only_releases, 0};                         \
+        return softwarp_call(ARGUMENTS, &entry);                                                 \
+    }
+
+#define ENTRY(name) DEFINE_ENTRY(name, false)
+
+/* An entry point that only gives something back. Once Python has ended there is nothing left to
+ * give back, so a call from a late destructor returns 0. */
+#define RELEASE(name) DEFINE_ENTRY(name, true)
+
+#endif

@@ -1,0 +1,101 @@
+"""softwarp compile"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from softwarp.cli._shared import (
+    cpu_option,
+    defines_option,
+    includes_option,
+    parse_dimensions,
+    write_output,
+)
+from softwarp.compiler.sources import Ptx, SourceOptions, files_to_ptx
+
+if TYPE_CHECKING:
+    from softwarp.targets.cpu import Options
+
+_STAGES = ("ptx", "thread-ir", "vector-ir", "asm", "object")
+_NVIDIA_TARGET = re.compile(r"sm_\d+[af]?")
+
+
+@click.command()
+@click.argument("file")
+@click.option("--target", default="cpu", show_default=True, help="cpu, or a GPU such as sm_80.")
+@click.option("--emit", type=click.Choice(_STAGES), help="[default: asm for cpu, ptx for sm_*]")
+@click.option("-o", "output", type=click.Path(path_type=Path), help="[default: standard output]")
+@click.option("-O", "level", type=click.IntRange(0, 3), default=2, help="For LLVM IR and C input.")
+@click.option("--kernel", metavar="NAME", help="Only this kernel.")
+@click.option("--block", default="256", callback=parse_dimensions, help="[default: 256 threads]")
+@cpu_option
+@defines_option
+@includes_option
+def command(
+    file: str,
+    target: str,
+    emit: str | None,
+    output: Path | None,
+    level: int,
+    kernel: str | None,
+    block: tuple[int, int, int],
+    cpu: str | None,
+    defines: Mapping[str, str],
+    include_dirs: Sequence[str],
+) -> None:
+    """Compile a file, and write out any stage."""
+    for_nvidia = bool(_NVIDIA_TARGET.fullmatch(target))
+    if not for_nvidia and target != "cpu":
+        raise click.BadParameter(f"{target!r} is not cpu or sm_NN", param_hint="--target")
+    emit = emit or ("ptx" if for_nvidia else "asm")
+    if for_nvidia and emit not in ("ptx", "thread-ir"):
+        raise click.UsageError(f"--emit {emit} needs --target cpu")
+    if output and output.exists() and output.samefile(file):
+        raise click.UsageError("-o names the input file")
+    arch = target if for_nvidia else "sm_80"
+    options = SourceOptions(arch, level, defines, include_dirs, own_lines=emit != "ptx")
+    units = files_to_ptx([file], options)
+    if emit == "ptx":
+        write_output(output, "".join(unit.text for unit in units))
+    else:
+        write_output(output, _for_cpu(units, emit, kernel, block, cpu))
+
+
+def _for_cpu(
+    units: Sequence[Ptx],
+    emit: str,
+    kernel: str | None,
+    block: tuple[int, int, int],
+    cpu_name: str | None,
+) -> str | bytes:
+    from softwarp.compiler.linked import LinkedPtx
+    from softwarp.runtime.modules import find_symbol
+
+    linked = LinkedPtx(units)
+    known = linked.program.kernels
+    kernels = [find_symbol("kernel", kernel, known)] if kernel else list(known)
+    if emit == "thread-ir":
+        return "\n".join(map(linked.thread_ir, kernels))
+    options = _cpu_options(block, cpu_name)
+    if emit == "vector-ir":
+        return "\n".join(linked.vector_ir(name, options) for name in kernels)
+    if emit == "asm":
+        return "\n".join(linked.assembly(name, options) for name in kernels)
+    if len(kernels) != 1:
+        raise click.UsageError("an object file holds one kernel; choose it with --kernel")
+    return linked.compile_for_cpu(kernels[0], options).code
+
+
+def _cpu_options(block: tuple[int, int, int], name: str | None) -> "Options":
+    from softwarp.compiler.linked import choose_cpu
+    from softwarp.runtime.device import Limits
+    from softwarp.targets.cpu import Options
+
+    if math.prod(block) > Limits.threads_per_block:
+        most = Limits.threads_per_block
+        raise click.BadParameter(f"a block has at most {most} threads", param_hint="--block")
+    return Options(block, choose_cpu(name))

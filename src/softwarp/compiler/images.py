@@ -1,0 +1,124 @@
+"""Finds the PTX in fatbins, cubins, and the objects and programs that nvcc builds."""
+
+import io
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from softwarp.errors import CompileError
+
+FATBIN_MAGIC = b"\x50\xed\x55\xba"
+ELF_MAGIC = b"\x7fELF"
+MAX_UNPACKED_SIZE = 256 << 20
+
+_FATBIN_HEADER = struct.Struct("<4s2xHQ")  # magic, header size, size of the entries
+_ENTRY_HEADER = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_PTX, _CUBIN = 1, 2
+_LZ4, _ZSTD = 0x2000, 0x8000
+_NEWEST_ARCH = 89
+
+
+class NoPtxError(CompileError):
+    """The image holds only machine code."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name}: error: holds no PTX, and softwarp cannot run GPU machine code; "
+            "build it with `nvcc -arch=compute_80`, or make a .ptx file with `nvcc -ptx`"
+        )
+
+
+class _Entry(NamedTuple):
+    kind: int
+    header_size: int
+    size: int
+    packed_size: int
+    arch: int
+    flags: int
+    unpacked_size: int
+
+
+def is_image(data: bytes) -> bool:
+    return data.startswith((FATBIN_MAGIC, ELF_MAGIC))
+
+
+def extract_ptx(data: bytes, name: str) -> list[str]:
+    """One PTX text for each translation unit that has any."""
+    try:
+        texts = list(_from_elf(data) if data.startswith(ELF_MAGIC) else _from_fatbins(data))
+    except (ValueError, struct.error) as error:
+        raise CompileError(f"{name}: error: the image is damaged: {error}") from error
+    if not texts:
+        raise NoPtxError(name)
+    return [text.decode(errors="replace") for text in texts]
+
+
+def _from_elf(data: bytes) -> Iterator[bytes]:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        headers = {section.name: section for section in ELFFile(io.BytesIO(data)).iter_sections()}
+    except (ELFError, OverflowError, AssertionError) as error:
+        raise ValueError(error) from error
+
+    def contents(name: str) -> bytes:
+        header = headers.get(name)
+        return data[header["sh_offset"] :][: header["sh_size"]] if header else b""
+
+    if lines := contents(".nv_debug_ptx_txt"):
+        yield lines.replace(b"\0", b"\n")
+    yield from _from_fatbins(contents("__nv_relfatbin") or contents(".nv_fatbin"))
+
+
+def _from_fatbins(data: bytes) -> Iterator[bytes]:
+    start = data.find(FATBIN_MAGIC)
+    while start >= 0:
+        _, header_size, size = _FATBIN_HEADER.unpack_from(data, start)
+        end = start + header_size + size
+        if header_size < _FATBIN_HEADER.size or end > len(data):
+            raise ValueError("the fatbin is shorter than its header says")
+        yield from _best_ptx(memoryview(data)[start + header_size : end])
+        start = data.find(FATBIN_MAGIC, end)
+
+
+def _entries(data: memoryview) -> Iterator[tuple[_Entry, memoryview]]:
+    while data:
+        entry = _Entry(*_ENTRY_HEADER.unpack_from(data))
+        end = entry.header_size + entry.size
+        if entry.header_size < _ENTRY_HEADER.size or end > len(data):
+            raise ValueError("an entry does not fit in the fatbin")
+        yield entry, data[entry.header_size : end]
+        data = data[end:]
+
+
+def _best_ptx(data: memoryview) -> Iterator[bytes]:
+    """The PTX nearest to the device's own architecture, or else what a cubin keeps of it."""
+    entries = sorted(
+        _entries(data),
+        key=lambda pair: (pair[0].kind, pair[0].arch > _NEWEST_ARCH, abs(pair[0].arch - 80)),
+    )
+    for entry, payload in entries:
+        if entry.kind == _PTX:
+            yield _unpack(entry, payload).rstrip(b"\0")
+            return
+        if entry.kind == _CUBIN and (kept := list(_from_elf(_unpack(entry, payload)))):
+            yield from kept
+            return
+
+
+def _unpack(entry: _Entry, payload: memoryview) -> bytes:
+    if not entry.flags & (_LZ4 | _ZSTD):
+        return bytes(payload)
+    if entry.unpacked_size > MAX_UNPACKED_SIZE:
+        raise ValueError(f"an entry unpacks to more than {MAX_UNPACKED_SIZE >> 20} MiB")
+    import lz4.block
+    import zstandard
+
+    packed = payload[: entry.packed_size]
+    try:
+        if entry.flags & _LZ4:
+            return bytes(lz4.block.decompress(packed, uncompressed_size=entry.unpacked_size))
+        return zstandard.ZstdDecompressor().stream_reader(packed).read(entry.unpacked_size)
+    except (lz4.block.LZ4BlockError, zstandard.ZstdError) as error:
+        raise ValueError(error) from error

@@ -1,0 +1,53 @@
+"""C++ names as their authors wrote them."""
+
+import ctypes
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+
+def matching(wanted: str, symbols: Iterable[str]) -> list[str]:
+    """The symbols that `wanted` spells: ``scale``, ``blas::scale`` or ``scale<float>``."""
+    wanted = wanted.replace(" ", "")
+    return [symbol for symbol in symbols if wanted in _spellings(symbol)]
+
+
+def demangle(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    library = _cxx_library()
+    pointer = library.__cxa_demangle(symbol.encode(), None, None, None)
+    if not pointer:
+        return symbol
+    text = ctypes.string_at(pointer).decode()
+    library.free(pointer)
+    return text
+
+
+@cache
+def _cxx_library() -> Any:
+    library = ctypes.CDLL("libstdc++.so.6")
+    library.__cxa_demangle.restype = ctypes.POINTER(ctypes.c_char)
+    return library
+
+
+def _spellings(symbol: str) -> set[str]:
+    full = demangle(symbol).replace("(anonymous namespace)::", "")
+    full = full.removeprefix("void ").replace(" ", "")
+    name = _without_last(full, "(", ")")
+    plain = _without_last(name, "<", ">")
+    starts = [0, *(scope.end() for scope in re.finditer("::", plain))]
+    return {spelling[start:] for spelling in (full, name, plain) for start in starts}
+
+
+def _without_last(text: str, opening: str, closing: str) -> str:
+    """`text` less the bracketed list that it ends with, if any."""
+    if not text.endswith(closing):
+        return text
+    depth = 0
+    for index in reversed(range(len(text))):
+        depth += (text[index] == closing) - (text[index] == opening)
+        if depth == 0:
+            return text[:index]
+    return text

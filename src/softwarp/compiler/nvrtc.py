@@ -1,0 +1,142 @@
+"""CUDA C++ to PTX, through NVIDIA's NVRTC."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from softwarp.compiler.cache import cached
+from softwarp.errors import CompileError
+
+# NVRTC has no C library. These stand in for the headers that kernels commonly include.
+_C_HEADERS = {
+    "assert": "",
+    "float": "#include <cuda/std/cfloat>",
+    "limits": "#include <cuda/std/climits>",
+    "math": """
+        #define INFINITY __int_as_float(0x7f800000)
+        #define NAN __int_as_float(0x7fffffff)
+        #define M_E 2.718281828459045
+        #define M_LN2 0.6931471805599453
+        #define M_LOG2E 1.4426950408889634
+        #define M_PI 3.141592653589793
+        #define M_SQRT2 1.4142135623730951
+        #define M_SQRT1_2 0.7071067811865476
+    """,
+    "stddef": "#include <cuda/std/cstddef>",
+    "stdint": "#include <cuda/std/cstdint>",
+    "stdio": "",
+    "stdlib": "",
+    "string": "",
+}
+_HEADERS = {
+    name.encode(): f"#pragma once\n{text}\n".encode()
+    for stem, text in _C_HEADERS.items()
+    for name in (f"{stem}.h", f"c{stem}")
+}
+
+_INCLUDE = re.compile(
+    rb"(?:#[ \t]*include(?:_next)?|__has_include[ \t]*\()[ \t]*(?:[<\"]([^>\"\n]+)[>\"]|[\w/\\])"
+)
+
+
+class _ComputedIncludeError(Exception):
+    """A macro names a header, so only the preprocessor can tell which."""
+
+
+def compile_cuda(
+    source: bytes,
+    name: str,
+    *,
+    arch: str,
+    defines: Mapping[str, object],
+    include_dirs: Sequence[str | os.PathLike[str]],
+    relocatable: bool,
+) -> str:
+    """`name` is the source's path. A `relocatable` result can be linked with others."""
+    folders = [Path(folder).absolute() for folder in (Path(name).parent, *include_dirs)]
+    options = [
+        f"--gpu-architecture={arch.replace('sm_', 'compute_')}",
+        "--std=c++20",
+        "--generate-line-info",
+        f"--relocatable-device-code={str(relocatable).lower()}",
+        *(f"--define-macro={macro}={value}" for macro, value in defines.items()),
+        *(f"--include-path={folder}" for folder in folders),
+    ]
+
+    def run() -> bytes:
+        return _run_nvrtc(source, name, options)
+
+    try:
+        headers = list(_own_headers(source, folders))
+    except _ComputedIncludeError:
+        return run().decode(errors="replace")
+    inputs = ["nvrtc", _toolkit_versions(), source, os.path.abspath(name), *options, *headers]
+    return cached(inputs, run).decode(errors="replace")
+
+
+def _own_headers(source: bytes, folders: Sequence[Path]) -> Iterator[str | bytes]:
+    """The path and contents of every user's header that the source might include."""
+    seen = set()
+    pending = [(source, folders[0])]
+    while pending:
+        text, home = pending.pop()
+        for match in _INCLUDE.finditer(text):
+            if not match[1]:
+                raise _ComputedIncludeError
+            for folder in (home, *folders):
+                path = folder / os.fsdecode(match[1])
+                try:
+                    contents = path.read_bytes()
+                except (OSError, ValueError):
+                    continue
+                if (identity := (path.resolve(), path.parent.resolve())) not in seen:
+                    seen.add(identity)
+                    pending.append((contents, path.parent))
+                    yield from (str(path), contents)
+
+
+@cache
+def _toolkit_versions() -> str:
+    """The names of NVIDIA's installed wheels, found without the cost of loading NVRTC."""
+    spec = find_spec("nvidia")
+    homes = (spec.submodule_search_locations if spec else None) or []
+    wheels = (wheel for home in homes for wheel in Path(home).parent.glob("nvidia_cuda_*-info"))
+    return " ".join(sorted(wheel.name for wheel in wheels))
+
+
+@cache
+def _toolkit_folders() -> list[str]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return [folder for part in ("cudart", "cccl") if (folder := find_nvidia_header_directory(part))]
+
+
+def _run_nvrtc(source: bytes, name: str, options: Sequence[str]) -> bytes:
+    from cuda.bindings import nvrtc
+
+    if b"\0" in source:
+        raise CompileError(f"{name}: error: holds a NUL byte; save CUDA source as UTF-8")
+    options = [*options, *(f"--include-path={folder}" for folder in _toolkit_folders())]
+    _, program = nvrtc.nvrtcCreateProgram(
+        source, os.fsencode(name), len(_HEADERS), list(_HEADERS.values()), list(_HEADERS)
+    )
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(
+            program, len(options), list(map(os.fsencode, options))
+        )
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise CompileError(log.decode(errors="replace").strip() or f"{name}: {status.name}")
+        return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, get_size: Any, get_text: Any) -> bytes:
+    text = bytearray(get_size(program)[1])
+    get_text(program, text)
+    return bytes(text).rstrip(b"\0")

@@ -1,0 +1,1 @@
+"""Devices, memory, queues, modules and launches."""

@@ -1,0 +1,149 @@
+"""What every kind of device provides."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import ADDRESS_SPACE, ALIGNMENT, Allocation, Kind, Snapshot
+from softwarp.runtime.queues import Queue, Work, all_queues
+
+if TYPE_CHECKING:
+    from softwarp.compiler.linked import LinkedPtx
+
+Dimensions = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Sizes are in bytes. The defaults are those of compute capability 8.0."""
+
+    multiprocessors: int
+    memory: int
+    compute_capability: tuple[int, int] = (8, 0)
+    warp_size: int = 32
+    threads_per_block: int = 1024
+    block: Dimensions = (1024, 1024, 64)
+    grid: Dimensions = (2**31 - 1, 65535, 65535)
+    shared_per_block: int = 163 << 10
+
+
+def _print(text: bytes) -> None:
+    print(text.decode(errors="replace"), end="", flush=True)
+
+
+class LoadOptions(NamedTuple):
+    checks: frozenset[str] = frozenset()
+    cpu: str | None = None
+    output: Callable[[bytes], None] = _print  # takes what the kernels print
+
+
+class Launch(NamedTuple):
+    """One launch, checked against the device's limits."""
+
+    parameters: bytes
+    grid: Dimensions
+    shared: int
+    timeout: float | None
+    cooperative: bool
+    memory: Snapshot
+    borrowed: Sequence[Allocation]  # host memory that this launch alone may touch
+
+
+class Code(ABC):
+    """A kernel that is ready to run in blocks of one shape."""
+
+    static_shared: int
+    local_size: int
+
+    @abstractmethod
+    def resident_blocks(self, shared: int) -> int:
+        """How many blocks can wait for each other."""
+
+    @abstractmethod
+    def run(self, launch: Launch) -> None: ...
+
+
+class Image(ABC):
+    """A program on a device."""
+
+    variables: dict[str, Allocation]
+
+    @abstractmethod
+    def code(self, kernel: str, block: Dimensions) -> Code: ...
+
+
+class Device(ABC):
+    """A GPU. `name`, `platform`, `description`, `limits`, `queue` and `synchronize` are public."""
+
+    def __init__(self, platform: str, index: int, description: str, limits: Limits) -> None:
+        self.name = f"{platform}:{index}"
+        self.platform = platform
+        self.index = index
+        self.description = description
+        self.limits = limits
+
+    def __repr__(self) -> str:
+        return f"<softwarp.Device {self.name}: {self.description}>"
+
+    def queue(self) -> Queue:
+        return Queue(self)
+
+    def synchronize(self) -> None:
+        """Wait for all of this device's queues."""
+        ends = [queue.mark() for queue in all_queues() if queue.device is self]
+        for end in ends:
+            end.queue.reach(end.position)
+        for end in ends:
+            end.synchronize()
+
+    def allocate(
+        self, size: int, kind: Kind = "device", label: str = "", align: int = ALIGNMENT
+    ) -> Allocation:
+        """Zeroed memory, which lasts until `ADDRESS_SPACE.free` and the end of earlier work."""
+        padding = -size % ALIGNMENT
+        address, owner = self.reserve(size + padding or ALIGNMENT, kind, max(align, ALIGNMENT))
+        label = label or f"a {kind} allocation"
+        return ADDRESS_SPACE.add(Allocation(address, size, kind, self, owner, label, padding))
+
+    def copy(
+        self, to: int, source: int, size: int, queue: Queue | None = None, keep: object = None
+    ) -> None:
+        """Copy between ranges that the caller has checked. `keep` lives until that is done."""
+        self.perform(partial(self._copy, to, source, size), queue, keep)
+
+    def fill(
+        self, to: int, pattern: bytes, size: int, queue: Queue | None = None, keep: object = None
+    ) -> None:
+        """Repeat `pattern` over a range that the caller has checked."""
+        if not pattern or size % len(pattern):
+            raise UsageError(
+                "argument", f"cannot fill {size} bytes with a pattern of {len(pattern)}"
+            )
+        self.perform(partial(self._fill, to, pattern, size), queue, keep)
+
+    def perform(self, work: Work, queue: Queue | None, keep: object = None) -> None:
+        """Do `work` now, or add it to `queue`."""
+        if queue is None:
+            work()
+        else:
+            queue.submit(lambda: (work(), keep))
+
+    def _fill(self, to: int, pattern: bytes, size: int) -> None:
+        repeats = min(size, 1 << 16) // len(pattern) or 1
+        block = ctypes.create_string_buffer(pattern * repeats, len(pattern) * repeats)
+        for offset in range(0, size, len(block)):
+            self._copy(to + offset, ctypes.addressof(block), min(len(block), size - offset))
+
+    @abstractmethod
+    def load(self, linked: "LinkedPtx", options: LoadOptions) -> Image: ...
+
+    @abstractmethod
+    def reserve(self, size: int, kind: Kind, align: int) -> tuple[int, object]:
+        """The address of zeroed memory, and an object whose end releases it."""
+
+    @abstractmethod
+    def _copy(self, to: int, source: int, size: int) -> None: ...

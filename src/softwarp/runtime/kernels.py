@@ -1,0 +1,165 @@
+"""Checking and starting a launch."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from softwarp.runtime.device import Code, Dimensions, Launch
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import ADDRESS_SPACE, Allocation
+from softwarp.runtime.queues import Queue
+
+if TYPE_CHECKING:
+    from softwarp.ptx import KernelInfo
+    from softwarp.runtime.arguments import Arguments
+    from softwarp.runtime.modules import Module
+
+Shape = int | Sequence[int]
+
+
+@cache
+def _arguments_class() -> "type[Arguments]":
+    """It needs NumPy, which a C program's launches can do without."""
+    from softwarp.runtime.arguments import Arguments
+
+    return Arguments
+
+
+class Kernel:
+    """A kernel of a loaded module. It is compiled at its first launch with each block shape."""
+
+    def __init__(self, module: "Module", info: "KernelInfo") -> None:
+        self.module, self.info, self.name = module, info, info.name
+        self._device = module.device
+        self._code: dict[Dimensions, Code] = module.code.setdefault(info.name, {})
+        self.parameter_size = max((p.offset + p.size for p in info.parameters), default=0)
+
+    def __repr__(self) -> str:
+        return f"<softwarp.Kernel {self.name} on {self._device.name}>"
+
+    def launch(
+        self,
+        *arguments: object,
+        grid: Shape,
+        block: Shape,
+        shared: int = 0,
+        timeout: float | None = None,
+        queue: Queue | None = None,
+        cooperative: bool = False,
+    ) -> None:
+        """Run `grid` blocks of `block` threads. This waits, unless it is given a `queue`.
+
+        `shared` is the dynamic shared memory in bytes, and `timeout` is in seconds. The blocks
+        of a `cooperative` launch may synchronize with each other.
+        """
+        packed = _arguments_class()(self.info, arguments, self._device)
+        if queue is None:
+            for array in packed.arrays:
+                if array.last_use:
+                    array.settle()
+        self.launch_packed(
+            packed.data, grid, block, shared, queue, timeout, cooperative, packed.borrowed
+        )
+        if queue is not None:
+            end = queue.mark()
+            for array in packed.arrays:
+                array.last_use = end
+
+    def launch_packed(
+        self,
+        parameters: bytes,
+        grid: Shape,
+        block: Shape,
+        shared: int = 0,
+        queue: Queue | None = None,
+        timeout: float | None = None,
+        cooperative: bool = False,
+        borrowed: Sequence[Allocation] = (),
+    ) -> None:
+        """Launch with `parameter_size` bytes of parameters, and host memory on loan."""
+        limits = self._device.limits
+        grid = _dimensions("grid", grid, limits.grid)
+        code = self.code(_dimensions("block", block, limits.block))
+        if shared != 0 or code.static_shared > limits.shared_per_block:
+            shared = self._checked_shared(code, shared)
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError("argument", f"timeout must be a positive number, not {timeout!r}")
+        if cooperative and math.prod(grid) > (most := code.resident_blocks(shared)):
+            raise UsageError(
+                "cooperative-grid",
+                f"a cooperative launch of '{self.name}' can have at most {most} blocks, "
+                f"not {math.prod(grid)}; use fewer, and let each loop over more of the data",
+            )
+        memory = ADDRESS_SPACE.snapshot()
+        launch = Launch(parameters, grid, shared, timeout, cooperative, memory, borrowed)
+        if queue is None:
+            code.run(launch)
+        elif isinstance(queue, Queue) and queue.device is self._device:
+            queue.submit(partial(code.run, launch))
+        else:
+            raise UsageError("argument", f"queue must be a queue of the device {self._device.name}")
+
+    def code(self, block: Dimensions) -> Code:
+        code = self._code.get(block)
+        if code is None:
+            self._check_block(block)
+            code = self._code[block] = self.module.image.code(self.name, block)
+        return code
+
+    @property
+    def static_shared(self) -> int:
+        """Bytes of static shared memory. This compiles the kernel, unless that has been done."""
+        for code in list(self._code.values()):
+            return code.static_shared
+        return self.code(self.info.required_threads or (self.max_threads, 1, 1)).static_shared
+
+    @property
+    def max_threads(self) -> int:
+        """The size of the largest block that it can be launched with."""
+        bound = self.info.required_threads or self.info.max_threads
+        most = self._device.limits.threads_per_block
+        return min(math.prod(bound), most) if bound else most
+
+    def _check_block(self, block: Dimensions) -> None:
+        required = self.info.required_threads
+        if required and block != required:
+            raise UsageError(
+                "launch-shape", f"kernel '{self.name}' must be launched with block={required}"
+            )
+        if math.prod(block) > self.max_threads:
+            raise UsageError(
+                "launch-shape",
+                f"a block of kernel '{self.name}' can have at most {self.max_threads} threads, "
+                f"not {math.prod(block)}; use a smaller block and a larger grid",
+            )
+
+    def _checked_shared(self, code: Code, shared: int) -> int:
+        if not hasattr(shared, "__index__") or shared < 0:
+            raise UsageError("argument", f"shared must be a number of bytes, not {shared!r}")
+        shared, most = int(shared), self._device.limits.shared_per_block
+        if code.static_shared + shared > most:
+            raise UsageError(
+                "shared-memory",
+                f"kernel '{self.name}' needs {code.static_shared} bytes of static and {shared} of "
+                f"dynamic shared memory, but a block has {most} in all; use smaller tiles",
+            )
+        return shared
+
+
+def _dimensions(what: str, shape: Any, most: Dimensions) -> Dimensions:
+    if type(shape) is int and 0 < shape <= most[0]:
+        return shape, 1, 1
+    try:
+        sizes = [*map(operator.index, shape if hasattr(shape, "__iter__") else [shape])]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3:
+        raise UsageError("launch-shape", f"{what} must be one to three ints, not {shape!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
+    if not (0 < x <= most[0] and 0 < y <= most[1] and 0 < z <= most[2]):
+        raise UsageError(
+            "launch-shape", f"{what} must be from (1, 1, 1) to {most}, not {(x, y, z)}"
+        )
+    return x, y, z

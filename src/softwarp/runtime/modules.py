@@ -1,0 +1,169 @@
+"""Loaded programs, with their kernels and variables."""
+
+import atexit
+import os
+import struct
+import weakref
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from softwarp.compiler import names
+from softwarp.compiler.linked import LinkedPtx
+from softwarp.compiler.sources import FilePath, Ptx, SourceOptions, files_to_ptx
+from softwarp.runtime.device import Code, Device, Dimensions, Image, LoadOptions
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.kernels import Kernel
+from softwarp.runtime.memory import ADDRESS_SPACE, Allocation
+from softwarp.runtime.platforms import resolve
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from softwarp.runtime.arrays import DeviceArray
+
+CHECKS = ("memory", "race", "init", "sync")
+
+# LLVM's NVPTX back end turns constructors and destructors into these kernels.
+_STRUCTOR_KERNELS = {"init": "nvptx$device$init", "fini": "nvptx$device$fini"}
+_NAMES_SHOWN = 12
+
+
+def load(
+    path: FilePath | Sequence[FilePath],
+    *,
+    device: Device | str | None = None,
+    checks: Iterable[str] = (),
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Sequence[FilePath] = (),
+    arch: str = "sm_80",
+    cpu: str | None = None,
+) -> "Module":
+    """Load a .cu, .ptx, .ll, .bc or .c file, or a fatbin. Several files are linked together."""
+    paths = _as_list(path)
+    if not paths:
+        raise UsageError("argument", "load needs at least one file")
+    device = resolve(device)
+    options = SourceOptions(arch=arch, defines=defines or {}, include_dirs=_as_list(include_dirs))
+    checks = frozenset([checks] if isinstance(checks, str) else checks)
+    return Module(files_to_ptx(paths, options), device, LoadOptions(checks, cpu))
+
+
+def _as_list(paths: FilePath | Sequence[FilePath]) -> list[FilePath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+class Module:
+    """A program on a device. Each module has variables of its own."""
+
+    def __init__(self, units: Sequence[Ptx], device: Device, options: LoadOptions) -> None:
+        if unknown := options.checks.difference(CHECKS):
+            raise UsageError("argument", f"unknown check {min(unknown)!r}; choose from {CHECKS}")
+        linked = LinkedPtx(units)
+        self.device, self.program = device, linked.program
+        self.code: dict[str, dict[Dimensions, Code]] = {}  # by kernel and block shape
+        self._image: Image | None = device.load(linked, options)
+        self._release = weakref.finalize(self, _abandon, self._image.variables.values())
+        self._release.atexit = False
+        self._run_structors("init")
+        if _STRUCTOR_KERNELS["fini"] in self.program.kernels:
+            # Compile it now, since in a C program LLVM may be gone by the time of exit.
+            self.kernel(_STRUCTOR_KERNELS["fini"]).code((1, 1, 1))
+            atexit.register(self.close)
+
+    def __repr__(self) -> str:
+        return f"<softwarp.Module on {self.device.name}: {_listing(self.kernels)}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def kernels(self) -> list[str]:
+        return [name for name in self.program.kernels if name not in _STRUCTOR_KERNELS.values()]
+
+    @property
+    def variables(self) -> list[str]:
+        return list(self.program.variables)
+
+    @property
+    def image(self) -> Image:
+        if self._image is None:
+            raise UsageError("closed", "this module has been closed")
+        return self._image
+
+    def kernel(self, name: str) -> Kernel:
+        """The kernel of that name. A C++ name need not be mangled."""
+        return Kernel(self, self.program.kernels[find_symbol("kernel", name, self.program.kernels)])
+
+    def variable(self, name: str, dtype: "DTypeLike" = "uint8") -> "DeviceArray":
+        """A `__device__` or `__constant__` variable, as an array of `dtype`."""
+        import numpy as np
+
+        from softwarp.runtime.arrays import DeviceArray
+
+        variables, element = self.image.variables, np.dtype(dtype)
+        allocation = variables[find_symbol("variable", name, variables)]
+        if element.hasobject or not element.itemsize or allocation.size % element.itemsize:
+            raise UsageError(
+                "argument", f"'{name}' has {allocation.size} bytes, so it cannot hold {element}"
+            )
+        shape = (allocation.size // element.itemsize,)
+        return DeviceArray(self.device, allocation, shape, element, self)
+
+    def close(self) -> None:
+        """Run the destructors and free the variables. Work that is queued still runs."""
+        if self._image is None:
+            return
+        atexit.unregister(self.close)
+        try:
+            self._run_structors("fini")
+        finally:
+            self._image = None
+            self._release()
+            for shapes in self.code.values():
+                shapes.clear()
+
+    def _run_structors(self, stage: str) -> None:
+        """Hand the kernel its functions, which are in variables named ``..._PRIORITY``."""
+        if _STRUCTOR_KERNELS[stage] not in self.program.kernels:
+            return
+        device, variables = self.device, self.image.variables
+        entries = [name for name in variables if name.startswith(f"__{stage}_array_object_")]
+        entries.sort(key=lambda name: int(name.rpartition("_")[2]))
+        table = device.allocate(8 * len(entries))
+        try:
+            for index, name in enumerate(entries):
+                device.copy(table.address + 8 * index, variables[name].address, 8)
+            for bound, address in (("start", table.address), ("end", table.end)):
+                pointer = variables[f"__{stage}_array_{bound}"]
+                device.fill(pointer.address, struct.pack("<Q", address), pointer.size)
+            self.kernel(_STRUCTOR_KERNELS[stage]).launch_packed(b"", 1, 1)
+        finally:
+            ADDRESS_SPACE.free(table)
+
+
+def find_symbol(what: str, name: str, symbols: Collection[str]) -> str:
+    if name in symbols:
+        return name
+    matches = names.matching(name, symbols)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise UsageError("not-found", f"{what} '{name}' is ambiguous; choose {_listing(matches)}")
+    raise UsageError(
+        "not-found", f"there is no {what} '{name}'; the module has {_listing(symbols)}"
+    )
+
+
+def _listing(symbols: Collection[str]) -> str:
+    shown = [f"'{names.demangle(symbol)}'" for symbol in list(symbols)[:_NAMES_SHOWN]]
+    if len(symbols) > _NAMES_SHOWN:
+        shown.append(f"and {len(symbols) - _NAMES_SHOWN} more")
+    return ", ".join(shown) or "none"
+
+
+def _abandon(allocations: Iterable[Allocation]) -> None:
+    for allocation in allocations:
+        ADDRESS_SPACE.abandon(allocation)

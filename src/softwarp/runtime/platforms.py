@@ -1,0 +1,54 @@
+"""Which devices there are."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from softwarp.runtime.device import Device
+from softwarp.runtime.errors import UsageError
+
+MAX_SOFTWARE_DEVICES = 64
+
+
+def _software_devices() -> Sequence[Device]:
+    from softwarp.runtime.software import SoftwareDevice
+
+    count = os.environ.get("SOFTWARP_DEVICES") or "1"
+    if not (count.isdecimal() and 1 <= int(count) <= MAX_SOFTWARE_DEVICES):
+        raise UsageError(
+            "argument", f"SOFTWARP_DEVICES must be from 1 to {MAX_SOFTWARE_DEVICES}, not {count!r}"
+        )
+    return [SoftwareDevice(index) for index in range(int(count))]
+
+
+def _cuda_devices() -> Sequence[Device]:
+    from softwarp.runtime.cuda import find_devices
+
+    return find_devices()
+
+
+_PLATFORMS: dict[str, Callable[[], Sequence[Device]]] = {
+    "cpu": _software_devices,
+    "cuda": _cuda_devices,
+}
+_found: dict[str, Sequence[Device]] = {}
+
+
+def devices(platform: str | None = None) -> list[Device]:
+    """All devices, or those of one platform: ``cpu`` (software GPUs) or ``cuda``."""
+    if platform is None:
+        return [device for name in _PLATFORMS for device in devices(name)]
+    if platform not in _found and platform in _PLATFORMS:
+        _found.setdefault(platform, _PLATFORMS[platform]())  # of racing threads, one wins
+    return list(_found.get(platform, ()))
+
+
+def resolve(device: Device | str | None) -> Device:
+    """The device with a name such as ``cuda`` or ``cpu:1``. None means the default."""
+    if isinstance(device, Device):
+        return device
+    name = str(device or os.environ.get("SOFTWARP_DEVICE") or "cpu")
+    for candidate in devices(name.partition(":")[0]):
+        if name in (candidate.name, candidate.platform):
+            return candidate
+    names = ", ".join(candidate.name for candidate in devices())
+    raise UsageError("not-found", f"there is no device {name!r}; this machine has {names}")

@@ -1,0 +1,134 @@
+"""What the device does for a kernel: `printf`, `assert`, `malloc` and `free`."""
+
+import os
+import threading
+from bisect import bisect
+from collections.abc import Callable
+
+from softwarp.errors import KernelError
+from softwarp.runtime.device import Device
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import Allocation
+from softwarp.runtime.printf import Read, expand, read_string
+
+DEFAULT_HEAP_MEGABYTES = 8
+_HEAP_ALIGNMENT = 16
+_OUTPUT_BATCH = 4096  # calls of printf
+
+_heap_lock = threading.Lock()
+os.register_at_fork(
+    before=_heap_lock.acquire, after_in_parent=_heap_lock.release, after_in_child=_heap_lock.release
+)
+
+
+class Heap:
+    """Memory for `malloc` in kernels. Its books are kept outside it, where no kernel can write."""
+
+    def __init__(self, device: Device) -> None:
+        megabytes = os.environ.get("SOFTWARP_HEAP_MB") or str(DEFAULT_HEAP_MEGABYTES)
+        if not megabytes.isdecimal():
+            raise UsageError("argument", f"SOFTWARP_HEAP_MB must be a number, not {megabytes!r}")
+        self.size = int(megabytes) << 20  # can change until the heap is created
+        self.allocation: Allocation | None = None
+        self._device = device
+        self._gaps: list[tuple[int, int]] = []  # start and end, in rising order
+        self._ends: dict[int, int] = {}  # of the blocks in use, by their start
+
+    def create(self) -> None:
+        with _heap_lock:
+            if self.allocation is None:
+                self.allocation = self._device.allocate(self.size, label="the device heap")
+                self.allocation.is_variable = True
+                self._gaps = [(self.allocation.address, self.allocation.end)]
+
+    def allocate(self, size: int) -> int:
+        """The start of the first gap that is large enough, or 0."""
+        size = size + -size % _HEAP_ALIGNMENT or _HEAP_ALIGNMENT
+        with _heap_lock:
+            for index, (start, end) in enumerate(self._gaps):
+                if end - start >= size:
+                    self._gaps[index : index + 1] = [(start + size, end)] * (start + size < end)
+                    self._ends[start] = start + size
+                    return start
+        return 0
+
+    def free(self, start: int) -> None:
+        with _heap_lock:
+            end = self._ends.pop(start, None)
+            if end is None:
+                raise KernelError(
+                    "illegal-address",
+                    f"free of {start:#x}, which malloc did not return or is already free",
+                )
+            first = last = bisect(self._gaps, (start, end))
+            if first and self._gaps[first - 1][1] == start:
+                first -= 1
+                start = self._gaps[first][0]
+            if last < len(self._gaps) and self._gaps[last][0] == end:
+                end = self._gaps[last][1]
+                last += 1
+            self._gaps[first:last] = [(start, end)]
+
+
+class LaunchServices:
+    """Serves the threads of one launch. Printed text goes out in batches, and at `flush`."""
+
+    def __init__(self, heap: Heap, write: Callable[[bytes], None]) -> None:
+        self._heap, self._write = heap, write
+        self._output: list[bytes] = []
+        self._output_lock = threading.Lock()
+        self._templates: dict[int, bytes] = {}
+        self._handlers: dict[str, Callable[..., int]] = {
+            "vprintf": self._printf,
+            "__assertfail": self._fail_assertion,
+            "malloc": self._malloc,
+            "free": self._free,
+        }
+
+    def __call__(self, name: str, arguments: tuple[int, ...], read: Read) -> int:
+        return self._handlers[name](read, *arguments)
+
+    def flush(self) -> None:
+        with self._output_lock:
+            if count := len(self._output):
+                self._write(b"".join(self._output[:count]))
+                del self._output[:count]
+
+    def _printf(self, read: Read, template: int, arguments: int) -> int:
+        if not template:
+            return 0xFFFF_FFFF
+        text, count = expand(self._template(read, template), read, arguments)
+        self._output.append(text)
+        if len(self._output) >= _OUTPUT_BATCH:
+            self.flush()
+        return count
+
+    def _template(self, read: Read, address: int) -> bytes:
+        """Every thread reads the same format. Checking a known one takes a single read."""
+        known = self._templates.get(address)
+        try:
+            if known is not None and read(address, len(known) + 1) == known + b"\0":
+                return known
+        except KernelError:
+            pass  # a shorter string has taken its place
+        text = self._templates[address] = read_string(read, address)
+        return text
+
+    def _fail_assertion(
+        self, read: Read, condition: int, file: int, line: int, function: int, char_size: int
+    ) -> int:
+        texts = [
+            read_string(read, address).decode(errors="replace") if address else "?"
+            for address in (condition, file, function)
+        ]
+        raise KernelError(
+            "assert", f"assertion `{texts[0]}` failed at {texts[1]}:{line}, in {texts[2]}"
+        )
+
+    def _malloc(self, read: Read, size: int) -> int:
+        return self._heap.allocate(size)
+
+    def _free(self, read: Read, address: int) -> int:
+        if address:
+            self._heap.free(address)
+        return 0

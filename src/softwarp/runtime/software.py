@@ -1,0 +1,160 @@
+"""The software GPU: memory of this process, and kernels compiled for its CPU."""
+
+import ctypes
+from collections.abc import Iterable
+from itertools import count
+from typing import cast
+
+from softwarp.compiler.linked import LOCK, LinkedPtx, choose_cpu
+from softwarp.errors import CompileError
+from softwarp.runtime import engine
+from softwarp.runtime.device import Code, Device, Dimensions, Image, Launch, Limits, LoadOptions
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import (
+    ADDRESS_SPACE,
+    ALIGNMENT,
+    PHYSICAL_MEMORY,
+    Allocation,
+    Kind,
+    Snapshot,
+    host_memory,
+)
+from softwarp.runtime.services import Heap, LaunchServices
+from softwarp.targets import cpu
+
+# Functions have addresses that no memory has, so that reading through one is a fault.
+_function_addresses = count(0x00F0_0000_0000_0000, 16)
+
+
+class SoftwareDevice(Device):
+    def __init__(self, index: int) -> None:
+        limits = Limits(multiprocessors=engine.core_count(), memory=PHYSICAL_MEMORY)
+        super().__init__("cpu", index, "softwarp software GPU", limits)
+        self.heap = Heap(self)
+        self._reachable: set[Device | None] = {self}
+
+    def set_peer_access(self, peer: Device, allowed: bool) -> None:
+        """Whether kernels here may touch the device memory of `peer`."""
+        self._reachable = (self._reachable | {peer}) if allowed else (self._reachable - {peer})
+        ADDRESS_SPACE.invalidate()
+
+    def view(self, snapshot: Snapshot) -> engine.AddressMap:
+        """The allocations that kernels here may touch."""
+        view = snapshot.views.get(self)
+        if view is None:
+            view = snapshot.views[self] = _address_map(filter(self._reaches, snapshot.allocations))
+        return cast("engine.AddressMap", view)
+
+    def _reaches(self, allocation: Allocation) -> bool:
+        return allocation.kind != "device" or allocation.device in self._reachable
+
+    def load(self, linked: LinkedPtx, options: LoadOptions) -> Image:
+        return _SoftwareImage(self, linked, options)
+
+    def reserve(self, size: int, kind: Kind, align: int) -> tuple[int, object]:
+        return host_memory(size, align)
+
+    def _copy(self, to: int, source: int, size: int) -> None:
+        ctypes.memmove(to, source, size)
+
+
+def _runnable(name: str) -> str:
+    if not cpu.can_run(name):
+        usable = ", ".join(filter(cpu.can_run, cpu.CPUS))
+        raise UsageError("argument", f"this machine cannot run code for {name!r}; choose {usable}")
+    return name
+
+
+def _address_map(allocations: Iterable[Allocation]) -> engine.AddressMap:
+    return engine.AddressMap(
+        [engine.Extent(a.address, a.size, a.label, a.padding, a.writable) for a in allocations]
+    )
+
+
+class _SoftwareImage(Image):
+    def __init__(self, device: SoftwareDevice, linked: LinkedPtx, options: LoadOptions) -> None:
+        self._device, self._linked, self._options = device, linked, options
+        self._cpu = _runnable(choose_cpu(options.cpu))
+        program = linked.program
+        self._addresses = {
+            name: next(_function_addresses) for name in (*program.functions, *program.kernels)
+        }
+        self.variables = {}
+        try:
+            self._place_variables()
+            self._initialize_variables()
+        except BaseException:
+            for allocation in self.variables.values():
+                ADDRESS_SPACE.abandon(allocation)
+            raise
+
+    def _place_variables(self) -> None:
+        for name, variable in self._linked.program.variables.items():
+            label = f"{variable.space} '{name}'"
+            allocation = self._device.allocate(variable.size, "device", label, variable.align)
+            allocation.writable = variable.space != "const"
+            allocation.is_variable = True
+            self.variables[name] = allocation
+            self._addresses[name] = allocation.address
+        ADDRESS_SPACE.invalidate()
+
+    def _initialize_variables(self) -> None:
+        for name, variable in self._linked.program.variables.items():
+            start = self._addresses[name]
+            ctypes.memmove(start, variable.data, min(len(variable.data), variable.size))
+            for relocation in variable.relocations:
+                if relocation.symbol not in self._addresses:
+                    raise CompileError(
+                        f"'{name}' is initialized with the address of '{relocation.symbol}', "
+                        "which is not defined; load the module that defines it too"
+                    )
+                target = (self._addresses[relocation.symbol] + relocation.addend) % 2**64
+                data = (target >> relocation.shift).to_bytes(8, "little")
+                ctypes.memmove(start + relocation.offset, data, relocation.size)
+
+    def code(self, kernel: str, block: Dimensions) -> Code:
+        options = cpu.Options(block, self._cpu, self._options.checks)
+        compiled = self._linked.compile_for_cpu(kernel, options)
+        if missing := [symbol for symbol in compiled.symbols if symbol not in self._addresses]:
+            raise CompileError(
+                f"kernel '{kernel}' uses '{missing[0]}', which is not defined; "
+                "load the module that defines it too"
+            )
+        with LOCK:
+            executable = engine.Executable(compiled, self._addresses)
+        return _SoftwareCode(self._device, compiled, executable, self._options)
+
+
+class _SoftwareCode(Code):
+    def __init__(
+        self,
+        device: SoftwareDevice,
+        compiled: cpu.CpuKernel,
+        executable: engine.Executable,
+        options: LoadOptions,
+    ) -> None:
+        self._device, self._executable, self._output = device, executable, options.output
+        self._needs_services = bool(compiled.services)
+        self.static_shared, self.local_size = compiled.static_shared, compiled.local_size
+        if "malloc" in compiled.services:
+            device.heap.create()
+
+    def resident_blocks(self, shared: int) -> int:
+        return engine.MAX_RESIDENT_BLOCKS
+
+    def run(self, launch: Launch) -> None:
+        parameters, grid, shared, timeout, cooperative, snapshot, borrowed = launch
+        workspace = 0
+        if cooperative:
+            workspace, owner = host_memory(ALIGNMENT)
+            extra = Allocation(workspace, ALIGNMENT, "borrowed", None, owner, "the grid's barrier")
+            borrowed = [*borrowed, extra]
+        memory = [self._device.view(snapshot)]
+        if borrowed:
+            memory.append(_address_map(borrowed))
+        services = LaunchServices(self._device.heap, self._output) if self._needs_services else None
+        try:
+            self._executable.run(parameters, grid, shared, memory, services, timeout, workspace)
+        finally:
+            if services:
+                services.flush()

@@ -1,0 +1,31 @@
+"""Options of the test suite, and a cache of its own."""
+
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        help="run kernels on this device, such as cuda, and skip the tests marked software_only",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "software_only: faults on purpose, or needs more than a real GPU gives"
+    )
+    if device := config.getoption("--device"):
+        os.environ["SOFTWARP_DEVICE"] = device
+    if not hasattr(config, "workerinput"):  # xdist's workers share the cache of their parent
+        folder = tempfile.TemporaryDirectory(prefix="softwarp-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["SOFTWARP_CACHE_DIR"] = folder.name
+
+
+def pytest_runtest_setup(item):
+    on_hardware = not os.environ.get("SOFTWARP_DEVICE", "cpu").startswith("cpu")
+    if on_hardware and item.get_closest_marker("software_only"):
+        pytest.skip("needs the software GPU")
