@@ -51,15 +51,20 @@ def find_nth(mask, base, offset):
     return positions[rank - 1] if rank <= len(positions) else -1
 
 
+def field_bounds(bits, *bounds):
+    """Values past 255, which the ISA excludes, do what they do on the recorded GPU."""
+    return [bound % 256 if bits == 32 else bound for bound in bounds]
+
+
 def extract(kind, a, start, length):
-    start, length = start % 256, length % 256
+    start, length = field_bounds(kind.bits, start, length)
     source = digits(a, kind.bits)
     sign = source[min(start + length, kind.bits) - 1] if kind.signed and length else 0
     return join((source[start : start + length] + [sign] * kind.bits)[: kind.bits], 1)
 
 
 def insert(bits, a, b, start, length):
-    start, length = start % 256, length % 256
+    start, length = field_bounds(bits, start, length)
     result = digits(b, bits)
     for i in range(min(length, bits - start)):
         result[start + i] = a >> i & 1

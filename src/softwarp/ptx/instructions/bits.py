@@ -5,7 +5,7 @@ from collections import defaultdict
 from softwarp.ir.builder import Builder
 from softwarp.ir.model import Constant, Value, constant
 from softwarp.ir.types import I32
-from softwarp.ptx.datatypes import is_signed
+from softwarp.ptx.datatypes import bits_of, is_signed
 from softwarp.ptx.instructions import words
 from softwarp.ptx.operation import Operation
 from softwarp.ptx.table import Table
@@ -95,7 +95,11 @@ def _extract(builder: Builder, word: Value, start: Value, length: Value, signed:
 
 
 def _field_bounds(op: Operation) -> list[Value]:
-    return [op.builder.and_(bound, 0xFF) for bound in op.read_all("start length", "u32")]
+    """The ISA allows 0 to 255. Past that, a GPU wraps for 32-bit types and not for 64-bit ones."""
+    bounds = op.read_all("start length", "u32")
+    if bits_of(op.type) == 64:
+        return [words.at_most(op.builder, bound, 0xFF) for bound in bounds]
+    return [op.builder.and_(bound, 0xFF) for bound in bounds]
 
 
 @table.row("bfe.type d, a, start, length", type="u32 u64 s32 s64")
