@@ -31,10 +31,10 @@ defines_option = click.option(
     multiple=True,
     metavar="NAME[=VALUE]",
     callback=_parse_defines,
-    help="Define a macro in CUDA source.",
+    help="Define a macro in CUDA or C source.",
 )
 includes_option = click.option(
-    "-I", "include_dirs", multiple=True, metavar="DIR", help="Look for CUDA headers here too."
+    "-I", "include_dirs", multiple=True, metavar="DIR", help="Look for headers here too."
 )
 cpu_option = click.option("--cpu", metavar="NAME", help="host, avx512, avx2, generic or aarch64.")
 

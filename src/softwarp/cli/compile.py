@@ -20,16 +20,25 @@ from softwarp.compiler.sources import Ptx, SourceOptions, files_to_ptx
 if TYPE_CHECKING:
     from softwarp.targets.cpu import Options
 
-_STAGES = ("ptx", "thread-ir", "vector-ir", "asm", "object")
-_NVIDIA_TARGET = re.compile(r"sm_\d+[af]?")
+_STAGES = ("ptx", "thread-ir", "vector-ir", "llvm-ir", "asm", "object")
+# The stages of each kind of target, the default first.
+_TARGETS = {
+    "cpu": ("asm", "ptx", "thread-ir", "vector-ir", "object"),
+    r"sm_\d+[af]?": ("ptx", "thread-ir"),
+    r"gfx\w+": ("object", "ptx", "thread-ir", "llvm-ir", "asm"),
+}
 
 
 @click.command()
 @click.argument("file")
-@click.option("--target", default="cpu", show_default=True, help="cpu, or a GPU such as sm_80.")
-@click.option("--emit", type=click.Choice(_STAGES), help="[default: asm for cpu, ptx for sm_*]")
+@click.option("--target", default="cpu", show_default=True, help="cpu, sm_80, gfx1100, ...")
+@click.option(
+    "--emit",
+    type=click.Choice(_STAGES),
+    help="[default: asm for cpu, ptx for sm_*, object for gfx*]",
+)
 @click.option("-o", "output", type=click.Path(path_type=Path), help="[default: standard output]")
-@click.option("-O", "level", type=click.IntRange(0, 3), default=2, help="For LLVM IR and C input.")
+@click.option("-O", "level", type=click.IntRange(0, 3), default=2, help="For IR, C, and gfx*.")
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
 @click.option("--block", default="256", callback=parse_dimensions, help="[default: 256 threads]")
 @cpu_option
@@ -48,21 +57,36 @@ def command(
     include_dirs: Sequence[str],
 ) -> None:
     """Compile a file, and write out any stage."""
-    for_nvidia = bool(_NVIDIA_TARGET.fullmatch(target))
-    if not for_nvidia and target != "cpu":
-        raise click.BadParameter(f"{target!r} is not cpu or sm_NN", param_hint="--target")
-    emit = emit or ("ptx" if for_nvidia else "asm")
-    if for_nvidia and emit not in ("ptx", "thread-ir"):
-        raise click.UsageError(f"--emit {emit} needs --target cpu")
+    stages = next((v for pattern, v in _TARGETS.items() if re.fullmatch(pattern, target)), None)
+    if not stages:
+        raise click.BadParameter(f"{target!r} is not cpu, sm_NN or gfxNNNN", param_hint="--target")
+    emit = emit or stages[0]
+    if emit not in stages:
+        raise click.UsageError(f"--target {target} can --emit {', '.join(stages)}, but not {emit}")
     if output and output.exists() and output.samefile(file):
         raise click.UsageError("-o names the input file")
-    arch = target if for_nvidia else "sm_80"
+    arch = target if target.startswith("sm_") else "sm_80"
     options = SourceOptions(arch, level, defines, include_dirs, own_lines=emit != "ptx")
     units = files_to_ptx([file], options)
     if emit == "ptx":
         write_output(output, "".join(unit.text for unit in units))
+    elif target.startswith("gfx") and emit != "thread-ir":
+        write_output(output, _for_amd(units, file, target, level, emit, kernel))
     else:
         write_output(output, _for_cpu(units, emit, kernel, block, cpu))
+
+
+def _for_amd(
+    units: Sequence[Ptx], file: str, target: str, level: int, emit: str, kernel: str | None
+) -> str | bytes:
+    from softwarp.compiler.amd import compile_for_amd
+
+    if kernel:
+        from softwarp.compiler.linked import LinkedPtx
+        from softwarp.runtime.modules import find_symbol
+
+        kernel = find_symbol("kernel", kernel, LinkedPtx(units).program.kernels)
+    return compile_for_amd(units, file, target=target, level=level, emit=emit, kernel=kernel)
 
 
 def _for_cpu(

@@ -1,0 +1,73 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from kernels import python
+
+from softwarp.compiler.cache import cached
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOFTWARP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("SOFTWARP_CACHE", raising=False)
+    return tmp_path / "cache"
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_inputs_are_the_key():
+    assert cached(["ab", "c"], lambda: b"first") == b"first"
+    assert cached(["ab", "c"], lambda: b"second") == b"first"
+    assert cached(["a", "bc"], lambda: b"third") == b"third"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"]
+)
+def test_damaged_entry_is_made_again(folder, damage):
+    cached(["key"], lambda: b"first")
+    (entry,) = entries(folder)
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cached(["key"], lambda: b"second") == b"second"
+    assert cached(["key"], lambda: b"third") == b"second"
+
+
+def test_off(folder, monkeypatch):
+    monkeypatch.setenv("SOFTWARP_CACHE", "0")
+    assert [cached(["key"], data.encode) for data in "ab"] == [b"a", b"b"]
+    assert not folder.exists()
+
+
+def test_folder_that_cannot_be_made(folder):
+    folder.write_text("a file")
+    assert cached(["key"], lambda: b"made") == b"made"
+
+
+def test_size_is_bounded(folder, monkeypatch):
+    monkeypatch.setenv("SOFTWARP_CACHE_MB", "1")
+    for number in range(200):
+        cached([str(number)], lambda: bytes(20_000))
+    assert 1 << 19 < sum(path.stat().st_size for path in entries(folder)) <= 1 << 20
+
+
+def test_racing_writers(folder):
+    def work(number):
+        return cached([str(number // 8)], lambda: bytes([number // 8]) * 100_000)
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(work, range(160)))
+    assert results == [bytes([number // 8]) * 100_000 for number in range(160)]
+    assert len(entries(folder)) == 20
+
+
+@pytest.mark.software_only
+def test_second_process_compiles_nothing():
+    code = """if True:
+        import sys, numpy as np, kernels
+        data = np.zeros(1, np.int32)
+        kernels.kernel("add").launch(1, 5, data, grid=1, block=1)
+        print(data[0], "cuda.bindings.nvrtc" in sys.modules, "softwarp.ptx.lifter" in sys.modules)
+    """
+    assert [python(code).stdout for _ in range(2)] == ["5 True True\n", "5 False False\n"]
