@@ -40,6 +40,7 @@ REDUCTIONS = ("add", "smin", "smax", "umin", "umax", "and", "or", "xor")
 MATRIX = "softwarp.matrix"  # the prefix of every operation that needs the whole warp at once
 ROUNDED = "softwarp.rounded"  # followed by ".OPERATION.MODE.TYPE"
 RSQRT = "softwarp.rsqrt.f32"
+EXIT = "softwarp.exit"
 TRAP = "llvm.trap"
 
 # Functions that a PTX module declares and the device provides.

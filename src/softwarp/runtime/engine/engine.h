@@ -1,0 +1,168 @@
+/* The engine runs a compiled kernel's blocks on all cores.
+ *
+ * The structures down to Pattern mirror targets/cpu/abi.py, and Kernel and Extent mirror
+ * the Python files beside this one. */
+#ifndef SOFTWARP_ENGINE_H
+#define SOFTWARP_ENGINE_H
+
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, MAX_MAPS = 4, MAX_RESIDENT = 1024 };
+enum { MAX_GROUPS = 4, MAX_WRAPS = 2, MAX_SPAN = 1024, ROW = 512, ROWS = 8 };
+enum { GENERIC = 0, GLOBAL = 1, SHARED = 3, LOCAL = 5 };
+#define SHARED_WINDOW 0x7F010000u /* the upper half of a generic address */
+#define LOCAL_WINDOW 0x7F020000u
+
+enum { LOAD, STORE, ATOMIC, TRAP, BAD_CALL, OVERFLOW, LOOP, SERVICE, EXCHANGE, JOIN, YIELD,
+       GATHER, BARRIER, ARRIVE };
+
+typedef struct Worker Worker;
+typedef int64_t Helper(Worker *worker, uint32_t site, uint32_t warp, uint32_t mask);
+
+typedef union {
+  uint8_t bytes[ROW];
+  uint32_t u32[LANES];
+  uint64_t u64[LANES];
+  double f64[LANES];
+} Row;
+
+/* A worker's memory starts here for generated code. The kernel's parameters follow. */
+struct Worker {
+  union {
+    uint64_t wide[LANES];
+    uint32_t narrow[LANES];
+  } address;
+  Row data[ROWS];
+  int64_t fuel;
+  uint64_t launch_index, workspace, parameters;
+  uint32_t block_index[3], grid_size[3];
+  uint32_t dynamic_shared, shared_size, core_index, core_count, votes, unused[3];
+  struct Private *own;
+  Helper *helpers[12];
+};
+
+typedef struct {
+  uint8_t kind, space, size, count, shift, operation, unused[2];
+  uint32_t span;
+  int32_t pattern;
+} Site;
+
+typedef struct {
+  int64_t offsets[LANES], steps[MAX_WRAPS];
+  uint32_t distances[MAX_WRAPS][LANES];
+  uint8_t groups[LANES];
+} Pattern;
+
+typedef struct {
+  void (*entry)(Worker *worker, uint32_t region, uint32_t warp, uint32_t mask);
+  const Site *sites;
+  const Pattern *patterns;
+  const uint64_t *symbols;
+  uint64_t site_count, symbol_count, threads, lockstep, polls, parameter_size;
+  uint64_t static_shared, uses_dynamic_shared, local_size, local_stride;
+  uint64_t symbols_offset, local_offset, shared_offset;
+} Kernel;
+
+/* Sorted by start. `reach` is the furthest readable end of this and all earlier extents. */
+typedef struct {
+  uint64_t start, readable, writable, reach;
+} Extent;
+
+/* The memory that a site last hit. Generated code reads the first two fields. */
+typedef struct {
+  uint64_t start, limit, size, unused;
+} Cache;
+
+typedef enum { NO_FAULT, ILLEGAL, MISALIGNED, AT_SITE, DEADLOCK, TIMEOUT, RAISED, NO_MEMORY } Cause;
+
+typedef struct {
+  Cause cause;
+  uint32_t site, thread;
+  uint64_t block, address;
+} Fault;
+
+typedef struct Job {
+  const Kernel *kernel;
+  const void *parameters;
+  uint32_t grid[3], dynamic_shared;
+  uint64_t workspace, launch_index;
+  struct {
+    const Extent *extents;
+    size_t count;
+  } maps[MAX_MAPS];
+  int64_t deadline; /* nanoseconds, or 0 */
+  /* The host's hooks. Each returns false to stop the kernel. */
+  bool (*poll)(struct Job *job);
+  bool (*serve)(Worker *worker, const Site *site, uint32_t thread, uint64_t *result);
+  void *host;
+
+  uint64_t blocks;
+  _Alignas(64) atomic_uint_fast64_t next_block;
+  _Alignas(64) atomic_bool stop;
+  /* The pool's lock guards the rest. */
+  Fault fault;
+  uint32_t seats, workers, spinning; /* seats: workers that may still join */
+  bool published;
+  struct Job *next;
+} Job;
+
+/* Lanes of one warp that wait at the start of a region. */
+typedef struct {
+  uint32_t mask, region;
+  enum { READY, YIELDED, MEETING, ARRIVING, BLOCKED } state;
+  uint32_t barrier;
+} Group;
+
+typedef struct {
+  Group groups[LANES];
+  uint32_t count, spins;
+  uint32_t members[LANES], sources[LANES], results[LANES];
+  uint64_t values[LANES];
+} Warp;
+
+typedef struct {
+  uint32_t arrived, expected, votes;
+} Barrier;
+
+/* The part of a worker that generated code never sees. */
+typedef struct Private {
+  Job *job;
+  const Kernel *kernel;
+  uint8_t *shared, *local;
+  uint64_t block;
+  bool is_caller, is_spinning, progressed;
+  int64_t last_poll, idle_since;
+  jmp_buf escape;
+  Barrier barriers[BARRIERS];
+  Warp warps[MAX_WARPS];
+} Private;
+
+static inline uint32_t first_lane(uint32_t mask) { return (uint32_t)__builtin_ctz(mask); }
+
+#define EACH_LANE(lane, mask) \
+  for (uint32_t rest = (mask), lane; rest && (lane = first_lane(rest), true); rest &= rest - 1)
+
+/* pool.c */
+void run_job(Job *job);
+uint32_t core_count(void);
+int64_t now(void);
+_Noreturn void fail(Worker *worker, Cause cause, uint32_t site, uint32_t thread, uint64_t address);
+void note_idle(Worker *worker, bool idle);
+Helper attend;
+
+/* schedule.c */
+void schedule_block(Worker *worker);
+Helper park, exchange;
+
+/* memory.c */
+bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t size, uint8_t *out);
+Helper access_memory;
+
+/* rounding.c */
+Helper round_doubles;
+
+#endif

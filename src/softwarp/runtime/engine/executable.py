@@ -1,0 +1,97 @@
+"""A compiled kernel, linked into this process."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from softwarp.errors import KernelError
+from softwarp.ir.builtins import SERVICES
+from softwarp.ir.llvm import LoadedObject
+from softwarp.runtime.engine import _native, reports
+from softwarp.runtime.engine.extents import AddressMap
+from softwarp.targets.cpu import CpuKernel, abi
+
+# (the service's name, one thread's arguments, read(generic address, size)) -> its result
+Services = Callable[[str, tuple[int, ...], Callable[[int, int], bytes]], int]
+
+if _native.STATE_SIZE != abi.PARAMETERS:
+    raise ImportError("softwarp's C extension is out of date: install the package again")
+
+
+class Executable:
+    def __init__(self, kernel: CpuKernel, addresses: Mapping[str, int]) -> None:
+        """`addresses` gives each of the kernel's symbols. A function's is any unique number."""
+        self.kernel = kernel
+        self._code = LoadedObject(kernel.code, abi.ENTRY)
+        site_count = len(kernel.sites) // ctypes.sizeof(abi.Site)
+        self._sites = (abi.Site * site_count).from_buffer_copy(kernel.sites)
+        self._patterns = ctypes.create_string_buffer(kernel.patterns)
+        self._symbols = _words([addresses[name] for name in kernel.symbols])
+        self._description = _words(  # a Kernel of engine.h
+            [
+                self._code.address,
+                *map(ctypes.addressof, (self._sites, self._patterns, self._symbols)),
+                *(site_count, len(kernel.symbols), math.prod(kernel.block)),
+                *(kernel.lockstep, kernel.polls, kernel.parameter_size),
+                *(kernel.static_shared, kernel.uses_dynamic_shared),
+                *(kernel.local_size, kernel.local_stride),
+                *(kernel.symbols_offset, kernel.local_offset, kernel.shared_offset),
+            ]
+        )
+        self._address = ctypes.addressof(self._description)
+
+    def run(
+        self,
+        parameters: bytes,
+        grid: tuple[int, int, int],
+        dynamic_shared: int,
+        memory: Sequence[AddressMap],
+        services: Services | None = None,
+        timeout: float | None = None,
+        workspace: int = 0,
+    ) -> None:
+        """Run the grid and wait. The kernel sees only `memory`.
+
+        `workspace` is the address of a cooperative launch's zeroed workspace.
+        """
+        serve = partial(self._serve, services, grid) if self.kernel.services else None
+        tables = [addresses.table for addresses in memory]
+        seconds = math.inf if timeout is None else timeout
+        fault = _native.run(
+            self._address, parameters, grid, dynamic_shared, tables, serve, seconds, workspace
+        )
+        if fault:
+            cause, site, block, thread, address = fault
+            launch = reports.Launch(self.kernel, dynamic_shared, memory, timeout)
+            kind, detail = reports.explain(launch, cause, self._sites[site], address)
+            raise reports.error(self.kernel, kind, detail, site, grid, block, thread)
+
+    def _serve(
+        self,
+        services: Services,
+        grid: tuple[int, int, int],
+        worker: int,
+        site: int,
+        block: int,
+        thread: int,
+        arguments: tuple[int, ...],
+    ) -> int:
+        name = SERVICES[self._sites[site].operation]
+
+        def read(address: int, size: int) -> bytes:
+            data = _native.read(worker, thread, address, size)
+            if data is None:
+                raise KernelError("illegal-address", f"{name} cannot read address {address:#x}")
+            return data
+
+        try:
+            return services(name, arguments, read)
+        except KernelError as error:
+            raise reports.error(
+                self.kernel, error.kind, str(error), site, grid, block, thread
+            ) from None
+
+
+def _words(numbers: list[int]) -> "ctypes.Array[ctypes.c_uint64]":
+    return (ctypes.c_uint64 * len(numbers))(*numbers)

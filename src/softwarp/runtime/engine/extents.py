@@ -1,0 +1,31 @@
+"""The memory that a kernel is allowed to touch."""
+
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_pack = struct.Struct("4Q").pack
+
+
+class Extent(NamedTuple):
+    """`padding` more bytes may be read. `label` names the memory in reports."""
+
+    start: int
+    size: int
+    label: str
+    padding: int = 0
+    writable: bool = True
+
+
+class AddressMap:
+    """An immutable set of extents, which may overlap."""
+
+    __slots__ = ("extents", "table")
+
+    def __init__(self, extents: Iterable[Extent]) -> None:
+        self.extents = sorted(extents)
+        rows, reach = [], 0
+        for start, size, _, padding, writable in self.extents:
+            reach = max(reach, start + size + padding)
+            rows.append(_pack(start, size + padding, size if writable else 0, reach))
+        self.table = b"".join(rows)

@@ -1,0 +1,120 @@
+/* The engine's face to Python. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "engine.h"
+
+#include <fenv.h>
+
+typedef struct {
+  PyObject *serve;
+  PyObject *error[3]; /* the first exception that a hook raised */
+} Host;
+
+static bool keep_error(Host *host) {
+  if (!PyErr_Occurred()) return true;
+  if (host->error[0]) PyErr_Clear();
+  else PyErr_Fetch(&host->error[0], &host->error[1], &host->error[2]);
+  return false;
+}
+
+static bool poll_signals(Job *job) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyErr_CheckSignals();
+  bool fine = keep_error(job->host);
+  PyGILState_Release(state);
+  return fine;
+}
+
+static bool serve(Worker *worker, const Site *site, uint32_t thread, uint64_t *result) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  Private *own = worker->own;
+  Host *host = own->job->host;
+  PyObject *arguments = PyTuple_New(site->count);
+  for (int row = 0; arguments && row < site->count; row++)
+    PyTuple_SetItem(arguments, row, PyLong_FromUnsignedLongLong(worker->data[row].u64[thread % LANES]));
+  PyObject *answer = PyObject_CallFunction(
+      host->serve, "KnKIN", (unsigned long long)(uintptr_t)worker, site - own->kernel->sites,
+      (unsigned long long)own->block, thread, arguments);
+  if (answer) *result = PyLong_AsUnsignedLongLongMask(answer);
+  Py_XDECREF(answer);
+  bool fine = keep_error(host);
+  PyGILState_Release(state);
+  return fine;
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+  Host host = {0};
+  Job job = {.poll = poll_signals, .serve = serve, .host = &host};
+  unsigned long long kernel, workspace;
+  Py_ssize_t size;
+  PyObject *maps;
+  double timeout;
+  if (!PyArg_ParseTuple(args, "Ky#(III)IO!OdK", &kernel, &job.parameters, &size, &job.grid[0],
+                        &job.grid[1], &job.grid[2], &job.dynamic_shared, &PyList_Type, &maps,
+                        &host.serve, &timeout, &workspace))
+    return NULL;
+  job.kernel = (const Kernel *)(uintptr_t)kernel;
+  job.workspace = workspace;
+  if ((uint64_t)size < job.kernel->parameter_size || PyList_Size(maps) > MAX_MAPS)
+    return PyErr_Format(PyExc_ValueError, "too few parameters, or too many address maps");
+  for (Py_ssize_t index = 0; index < PyList_Size(maps); index++) {
+    if (PyBytes_AsStringAndSize(PyList_GetItem(maps, index), (char **)&job.maps[index].extents, &size))
+      return NULL;
+    job.maps[index].count = (size_t)size / sizeof(Extent);
+  }
+  if (timeout < 1e9) job.deadline = now() + (int64_t)(timeout * 1e9);
+
+  Py_BEGIN_ALLOW_THREADS
+  /* The host may flush subnormals or round another way. New workers inherit this too. */
+  fenv_t environment;
+  fegetenv(&environment);
+  fesetenv(FE_DFL_ENV);
+  run_job(&job);
+  fesetenv(&environment);
+  Py_END_ALLOW_THREADS
+
+  Fault fault = job.fault;
+  if (host.error[0]) {
+    PyErr_Restore(host.error[0], host.error[1], host.error[2]);
+    return NULL;
+  }
+  if (fault.cause == NO_MEMORY) return PyErr_NoMemory();
+  if (!fault.cause) Py_RETURN_NONE;
+  return Py_BuildValue("iIKIK", fault.cause, fault.site, (unsigned long long)fault.block,
+                       fault.thread, (unsigned long long)fault.address);
+}
+
+static PyObject *read_memory(PyObject *module, PyObject *args) {
+  unsigned long long worker, address;
+  unsigned thread;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "KIKn", &worker, &thread, &address, &size)) return NULL;
+  PyObject *bytes = PyBytes_FromStringAndSize(NULL, size);
+  if (!bytes) return NULL;
+  uint8_t *out = (uint8_t *)PyBytes_AsString(bytes);
+  if (read_generic((Worker *)(uintptr_t)worker, thread, address, (uint64_t)size, out)) return bytes;
+  Py_DECREF(bytes);
+  Py_RETURN_NONE;
+}
+
+static PyObject *count_cores(PyObject *module, PyObject *unused) {
+  return PyLong_FromUnsignedLong(core_count());
+}
+
+static PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS, NULL},
+    {"read", read_memory, METH_VARARGS, NULL},
+    {"core_count", count_cores, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__native(void) {
+  PyObject *module = PyModule_Create(&definition);
+  if (module && (PyModule_AddIntConstant(module, "STATE_SIZE", sizeof(Worker)) ||
+                 PyModule_AddIntConstant(module, "MAX_RESIDENT", MAX_RESIDENT)))
+    Py_CLEAR(module);
+  return module;
+}

@@ -1,0 +1,314 @@
+/* The worker threads, and how they share out a launch's blocks.
+ *
+ * The caller starts alone, and asks for help once it has used its first fuel, so a tiny
+ * launch wakes nobody. If every worker of a launch is waiting for blocks that have not
+ * started, one more thread joins. */
+#define _GNU_SOURCE
+#include "engine.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { FIRST_FUEL = 1 << 13, FUEL = 1 << 19, STACK_BYTES = 16 << 20 };
+enum { POLL_INTERVAL = 50000000, PATIENCE = 200000, LINGER = 50000 }; /* nanoseconds */
+
+static struct {
+  pthread_mutex_t lock;
+  pthread_cond_t work, finished;
+  Job *jobs;
+  uint32_t threads, idle;
+} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0};
+
+static pthread_once_t started = PTHREAD_ONCE_INIT;
+static pthread_key_t spare_memory;
+static uint32_t cores;
+static atomic_uint_fast64_t launches;
+
+/* A thread keeps its worker's memory between launches. */
+typedef struct {
+  size_t size;
+  Private own;
+  _Alignas(128) uint8_t bytes[];
+} Memory;
+
+int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void forget_threads(void) {
+  pthread_mutex_init(&pool.lock, NULL);
+  pthread_cond_init(&pool.work, NULL);
+  pthread_cond_init(&pool.finished, NULL);
+  pool.jobs = NULL;
+  pool.threads = pool.idle = 0;
+}
+
+static void start(void) {
+  cores = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = (uint32_t)CPU_COUNT(&allowed);
+#endif
+  pthread_key_create(&spare_memory, free);
+  pthread_atfork(NULL, NULL, forget_threads);
+}
+
+uint32_t core_count(void) {
+  pthread_once(&started, start);
+  return cores;
+}
+
+/* Of several faults, the one in the earliest block is reported. */
+static void record(Job *job, Fault fault) {
+  pthread_mutex_lock(&pool.lock);
+  if (!job->fault.cause || fault.block < job->fault.block) job->fault = fault;
+  job->stop = true;
+  pthread_mutex_unlock(&pool.lock);
+}
+
+void fail(Worker *worker, Cause cause, uint32_t site, uint32_t thread, uint64_t address) {
+  record(worker->own->job, (Fault){cause, site, thread, worker->own->block, address});
+  _longjmp(worker->own->escape, 1);
+}
+
+static void *serve_jobs(void *unused);
+
+/* Offer more seats at a job, with the lock held. */
+static void recruit(Job *job, uint32_t seats) {
+  if (!job->published) {
+    job->published = true;
+    job->next = pool.jobs;
+    pool.jobs = job;
+  }
+  job->seats += seats;
+  uint32_t wanted = 0;
+  for (Job *other = pool.jobs; other; other = other->next) wanted += other->seats;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  for (pthread_t thread; pool.idle < wanted; pool.idle++, pool.threads++)
+    if (pthread_create(&thread, &attributes, serve_jobs, NULL)) break;
+  pthread_attr_destroy(&attributes);
+  while (seats--) pthread_cond_signal(&pool.work);
+}
+
+static uint64_t blocks_left(const Job *job) {
+  uint64_t next = job->next_block;
+  return next < job->blocks ? job->blocks - next : 0;
+}
+
+int64_t attend(Worker *worker, uint32_t site, uint32_t warp, uint32_t mask) {
+  Private *own = worker->own;
+  Job *job = own->job;
+  uint32_t thread = warp * LANES + first_lane(mask);
+  if (job->stop) _longjmp(own->escape, 1);
+  int64_t time = now();
+  if (job->deadline && time > job->deadline) fail(worker, TIMEOUT, site, thread, 0);
+  if (!own->is_caller) return FUEL;
+  if (!own->last_poll) {
+    own->last_poll = time;
+    uint64_t left = blocks_left(job);
+    pthread_mutex_lock(&pool.lock);
+    if (left && cores > 1) recruit(job, left < cores - 1 ? (uint32_t)left : cores - 1);
+    pthread_mutex_unlock(&pool.lock);
+  } else if (time - own->last_poll > POLL_INTERVAL) {
+    own->last_poll = time;
+    if (!job->poll(job)) fail(worker, RAISED, site, thread, 0);
+  }
+  return FUEL;
+}
+
+void note_idle(Worker *worker, bool idle) {
+  Private *own = worker->own;
+  Job *job = own->job;
+  if (!idle) own->idle_since = 0;
+  else if (!own->idle_since) own->idle_since = now();
+  bool spinning = idle && now() - own->idle_since > PATIENCE;
+  if (spinning || own->is_spinning) {
+    pthread_mutex_lock(&pool.lock);
+    job->spinning += (uint32_t)spinning - own->is_spinning;
+    own->is_spinning = spinning;
+    bool starved = spinning && job->spinning == job->workers && !job->seats;
+    if (starved && blocks_left(job) && job->workers < MAX_RESIDENT) recruit(job, 1);
+    pthread_mutex_unlock(&pool.lock);
+  }
+  if (spinning || (idle && job->workspace)) sched_yield();
+}
+
+static int64_t fault_at_site(Worker *worker, uint32_t site, uint32_t warp, uint32_t mask) {
+  fail(worker, AT_SITE, site, warp * LANES + first_lane(mask), 0);
+}
+
+static int64_t call_service(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  const Site *site = &worker->own->kernel->sites[number];
+  uint64_t results[LANES];
+  EACH_LANE(lane, mask) {
+    uint32_t thread = warp * LANES + lane;
+    if (worker->own->job->stop) _longjmp(worker->own->escape, 1);
+    if (!worker->own->job->serve(worker, site, thread, &results[lane]))
+      fail(worker, RAISED, number, thread, 0);
+  }
+  EACH_LANE(lane, mask) memcpy(worker->data[0].bytes + lane * site->size, &results[lane], site->size);
+  return 0;
+}
+
+static int64_t read_clock(Worker *worker, uint32_t site, uint32_t warp, uint32_t mask) {
+  (void)worker, (void)site, (void)warp, (void)mask;
+  return now();
+}
+
+static Helper *const helpers[] = {access_memory, attend,        fault_at_site, park,
+                                  exchange,      round_doubles, call_service,  read_clock};
+
+static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_size) {
+  const Kernel *kernel = job->kernel;
+  uint8_t *base = memory->bytes + caches;
+  Worker *worker = (Worker *)base;
+  memset(memory->bytes, 0, caches);
+  memcpy(worker->helpers, helpers, sizeof helpers);
+  memcpy(worker->grid_size, job->grid, sizeof job->grid);
+  memcpy(worker + 1, job->parameters, kernel->parameter_size);
+  memcpy(base + kernel->symbols_offset, kernel->symbols, 8 * kernel->symbol_count);
+  worker->launch_index = job->launch_index;
+  worker->workspace = job->workspace;
+  worker->parameters = (uintptr_t)(worker + 1);
+  worker->dynamic_shared = job->dynamic_shared;
+  worker->shared_size = shared_size;
+  worker->core_count = cores;
+  Private *own = worker->own = &memory->own;
+  own->job = job;
+  own->kernel = kernel;
+  own->shared = base + kernel->shared_offset;
+  own->local = base + kernel->local_offset;
+  own->is_spinning = false;
+  own->last_poll = own->idle_since = 0;
+  return worker;
+}
+
+/* Claim runs of blocks that shrink towards the end. Blocks that may wait for one another are
+ * claimed singly, so that they start in order. */
+static void run_blocks(Worker *worker, Job *job) {
+  const Kernel *kernel = job->kernel;
+  uint32_t *index = worker->block_index;
+  for (uint64_t most = 1;; most += most < (1 << 20) ? most : 0) {
+    uint64_t count = kernel->polls ? 1 : blocks_left(job) / (8 * cores) + 1;
+    if (count > most) count = most;
+    uint64_t block = atomic_fetch_add(&job->next_block, count);
+    if (block >= job->blocks) return;
+    uint64_t end = block + count < job->blocks ? block + count : job->blocks;
+    index[0] = (uint32_t)(block % job->grid[0]);
+    index[1] = (uint32_t)(block / job->grid[0] % job->grid[1]);
+    index[2] = (uint32_t)(block / job->grid[0] / job->grid[1]);
+    for (; block < end; block++) {
+      if (atomic_load_explicit(&job->stop, memory_order_relaxed)) return;
+      worker->own->block = block;
+      if (kernel->lockstep) kernel->entry(worker, 0, 0, 0);
+      else schedule_block(worker);
+      for (int axis = 0; axis < 3 && ++index[axis] == job->grid[axis]; axis++) index[axis] = 0;
+    }
+  }
+}
+
+static void work_on(Job *job, uint32_t seat) {
+  const Kernel *kernel = job->kernel;
+  size_t caches = (kernel->site_count * sizeof(Cache) + 127) & ~(size_t)127;
+  uint32_t shared = (uint32_t)kernel->static_shared + (kernel->uses_dynamic_shared ? job->dynamic_shared : 0);
+  size_t size = (caches + kernel->shared_offset + shared + MAX_SPAN + 127) & ~(size_t)127;
+  /* Taken out while in use, since a signal handler may launch a kernel meanwhile. */
+  Memory *volatile memory = pthread_getspecific(spare_memory);
+  pthread_setspecific(spare_memory, NULL);
+  if (!memory || memory->size < size) {
+    free(memory);
+    if (!(memory = aligned_alloc(128, sizeof(Memory) + size))) {
+      record(job, (Fault){.cause = NO_MEMORY});
+      return;
+    }
+    memory->size = size;
+  }
+  Worker *worker = set_up(memory, caches, job, shared);
+  memset(worker->own->shared, 0, shared);
+  worker->core_index = seat % cores;
+  worker->own->is_caller = seat == 0;
+  worker->fuel = seat ? FUEL : FIRST_FUEL;
+  if (!_setjmp(worker->own->escape)) run_blocks(worker, job);
+  free(pthread_getspecific(spare_memory));
+  pthread_setspecific(spare_memory, memory);
+}
+
+static void *serve_jobs(void *unused) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, NULL);
+  pthread_mutex_lock(&pool.lock);
+  for (;;) {
+    Job *job = pool.jobs;
+    while (job && !job->seats) job = job->next;
+    if (!job && pool.idle > cores) break;
+    if (!job) {
+      pthread_cond_wait(&pool.work, &pool.lock);
+      continue;
+    }
+    job->seats--, pool.idle--;
+    uint32_t seat = job->workers++;
+    pthread_mutex_unlock(&pool.lock);
+    work_on(job, seat ? seat : 1);
+    pthread_mutex_lock(&pool.lock);
+    pool.idle++;
+    if (--job->workers == 0) pthread_cond_broadcast(&pool.finished);
+  }
+  pool.idle--, pool.threads--;
+  pthread_mutex_unlock(&pool.lock);
+  return unused;
+}
+
+/* With the lock held, and no blocks left to claim. */
+static void wait_for_workers(Job *job) {
+  for (int64_t begun = now(); job->workers && now() - begun < LINGER;) {
+    pthread_mutex_unlock(&pool.lock);
+    sched_yield();
+    pthread_mutex_lock(&pool.lock);
+  }
+  while (job->workers) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + POLL_INTERVAL) / 1000000000;
+    until.tv_nsec = (until.tv_nsec + POLL_INTERVAL) % 1000000000;
+    if (pthread_cond_timedwait(&pool.finished, &pool.lock, &until) && !job->stop) {
+      pthread_mutex_unlock(&pool.lock);
+      if (!job->poll(job)) record(job, (Fault){.cause = RAISED});
+      pthread_mutex_lock(&pool.lock);
+    }
+  }
+}
+
+void run_job(Job *job) {
+  pthread_once(&started, start);
+  job->blocks = (uint64_t)job->grid[0] * job->grid[1] * job->grid[2];
+  job->launch_index = ++launches;
+  job->workers = 1;
+  if (job->workspace && job->blocks > 1) { /* a cooperative launch: all blocks at once */
+    pthread_mutex_lock(&pool.lock);
+    recruit(job, (uint32_t)(job->blocks < MAX_RESIDENT ? job->blocks : MAX_RESIDENT) - 1);
+    pthread_mutex_unlock(&pool.lock);
+  }
+  work_on(job, 0);
+  if (!job->published) return;
+  pthread_mutex_lock(&pool.lock);
+  job->workers--;
+  job->seats = 0;
+  wait_for_workers(job);
+  for (Job **link = &pool.jobs; *link; link = &(*link)->next)
+    if (*link == job) {
+      *link = job->next;
+      break;
+    }
+  pthread_mutex_unlock(&pool.lock);
+}

@@ -1,0 +1,236 @@
+/* Runs a block whose warps do not move in lockstep.
+ *
+ * Lanes park in groups at the start of a region. A warp always runs its ready group in the
+ * earliest region, so that paths rejoin. Lanes that have exited are in no group, and so count
+ * as arrived everywhere. */
+#include "engine.h"
+
+#include <string.h>
+
+enum { SYNC, SHUFFLE, BALLOT, MATCH, ADD, SMIN, SMAX, UMIN, UMAX, AND, OR, XOR };
+
+/* A loop that polls keeps its warp for this many rounds. A compare-and-swap loop needs one
+ * for each lane, and then the warp leaves it together. */
+enum { SPINS = 34 };
+
+static uint32_t combine(uint32_t operation, uint32_t a, uint32_t b) {
+  switch (operation) {
+  case ADD: return a + b;
+  case SMIN: return (int32_t)a < (int32_t)b ? a : b;
+  case SMAX: return (int32_t)a > (int32_t)b ? a : b;
+  case UMIN: return a < b ? a : b;
+  case UMAX: return a > b ? a : b;
+  case AND: return a & b;
+  case OR: return a | b;
+  default: return a ^ b;
+  }
+}
+
+static void offer(Warp *warp, const Row *data, uint32_t operation, uint32_t mask) {
+  EACH_LANE(lane, mask) {
+    warp->members[lane] = data[0].u32[lane];
+    warp->values[lane] = operation == MATCH ? data[1].u64[lane] : data[1].u32[lane];
+    warp->sources[lane] = data[2].u32[lane] % LANES;
+  }
+}
+
+/* One lane's result, from the lanes in `present`. A shuffle from any other lane gives zero. */
+static uint32_t outcome(const Warp *warp, uint32_t operation, uint32_t lane, uint32_t present) {
+  uint32_t members = (warp->members[lane] & present) | 1u << lane, result = 0;
+  const uint64_t *values = warp->values;
+  if (operation == SHUFFLE) {
+    uint32_t source = warp->sources[lane];
+    return present >> source & 1 ? (uint32_t)values[source] : 0;
+  }
+  if (operation == BALLOT || operation == MATCH) {
+    uint64_t wanted = operation == MATCH ? values[lane] : 1;
+    EACH_LANE(other, members) result |= (uint32_t)(values[other] == wanted) << other;
+  } else if (operation != SYNC) {
+    result = (uint32_t)values[lane];
+    EACH_LANE(other, members ^ 1u << lane) result = combine(operation, result, (uint32_t)values[other]);
+  }
+  return result;
+}
+
+static void complete(Warp *warp, uint32_t operation, uint32_t mask, uint32_t present, uint32_t *results) {
+  uint32_t previous = LANES;
+  EACH_LANE(lane, mask) {
+    bool same = previous < LANES && operation != SHUFFLE && operation != MATCH &&
+                warp->members[previous] == warp->members[lane];
+    results[lane] = same ? results[previous] : outcome(warp, operation, lane, present);
+    previous = lane;
+  }
+}
+
+int64_t exchange(Worker *worker, uint32_t site, uint32_t number, uint32_t mask) {
+  Warp *warp = &worker->own->warps[number];
+  uint32_t operation = worker->own->kernel->sites[site].operation;
+  offer(warp, worker->data, operation, mask);
+  complete(warp, operation, mask, mask, worker->data[0].u32);
+  return 0;
+}
+
+static void add_group(Warp *warp, Group new) {
+  for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
+    if (group->region == new.region && group->state == new.state && group->barrier == new.barrier) {
+      group->mask |= new.mask;
+      return;
+    }
+  warp->groups[warp->count++] = new;
+}
+
+int64_t park(Worker *worker, uint32_t region, uint32_t number, uint32_t mask) {
+  Private *own = worker->own;
+  Warp *warp = &own->warps[number];
+  const Site *site = &own->kernel->sites[region];
+  Group group = {mask, region, READY, 0};
+  if (site->kind == YIELD && ++warp->spins >= SPINS) group.state = YIELDED;
+  if (site->kind == EXCHANGE) offer(warp, worker->data, site->operation, mask);
+  if (site->kind == EXCHANGE || site->kind == GATHER) group.state = MEETING;
+  if (site->kind == BARRIER || site->kind == ARRIVE) {
+    group.state = ARRIVING;
+    group.barrier = worker->data[0].u32[first_lane(mask)] % BARRIERS;
+    Barrier *barrier = &own->barriers[group.barrier];
+    barrier->expected = worker->data[1].u32[first_lane(mask)];
+    if (site->operation) EACH_LANE(lane, mask) barrier->votes += worker->data[2].u32[lane];
+  }
+  add_group(warp, group);
+  return 0;
+}
+
+static uint32_t live_lanes(const Warp *warp) {
+  uint32_t lanes = 0;
+  for (uint32_t index = 0; index < warp->count; index++) lanes |= warp->groups[index].mask;
+  return lanes;
+}
+
+static bool same_meeting(const Site *sites, const Group *a, const Group *b) {
+  if (a->state != b->state) return false;
+  if (a->state == ARRIVING) return a->barrier == b->barrier;
+  const Site *x = &sites[a->region], *y = &sites[b->region];
+  return a->region == b->region || (x->kind == EXCHANGE && y->kind == EXCHANGE && x->operation == y->operation);
+}
+
+/* Of the lanes at one kind of warp operation, those whose members are all there too. */
+static uint32_t satisfied(const Warp *warp, uint32_t present, uint32_t live) {
+  for (uint32_t ready = present;;) {
+    uint32_t still = 0;
+    EACH_LANE(lane, ready) still |= (uint32_t)!(warp->members[lane] & live & ~ready) << lane;
+    if (still == ready) return ready;
+    ready = still;
+  }
+}
+
+/* Complete one wait that needs nothing from other warps. Returns whether there was one. */
+static bool meet(Private *own, Warp *warp) {
+  const Site *sites = own->kernel->sites;
+  uint32_t live = live_lanes(warp), count = warp->count;
+  for (Group *group = warp->groups; group < warp->groups + count; group++) {
+    if (group->state != MEETING && group->state != ARRIVING) continue;
+    const Site *site = &sites[group->region];
+    uint32_t present = 0;
+    for (Group *other = warp->groups; other < warp->groups + count; other++)
+      if (same_meeting(sites, group, other)) present |= other->mask;
+    uint32_t going = site->kind == EXCHANGE ? satisfied(warp, present, live) : present == live ? live : 0;
+    if (!going) continue;
+    if (site->kind == EXCHANGE) complete(warp, site->operation, going, going, warp->results);
+    if (group->state == ARRIVING) own->barriers[group->barrier].arrived += LANES;
+    for (Group *other = warp->groups; other < warp->groups + count; other++) {
+      if (!(other->mask & going)) continue;
+      if (other->mask & ~going) {
+        warp->groups[warp->count++] = (Group){other->mask & ~going, other->region, other->state, 0};
+        other->mask &= going;
+      }
+      other->state = sites[other->region].kind == BARRIER ? BLOCKED : READY;
+    }
+    return true;
+  }
+  return false;
+}
+
+/* Release the barriers that are complete. `absent` threads count as arrived. */
+static bool release(Private *own, uint32_t warps, uint32_t absent, bool generously) {
+  bool released = false;
+  for (uint32_t number = 0; number < BARRIERS; number++) {
+    Barrier *barrier = &own->barriers[number];
+    if (!barrier->arrived) continue;
+    uint32_t arrived = barrier->arrived + (generously || !barrier->expected ? absent : 0);
+    if (arrived < (barrier->expected ? barrier->expected : warps * LANES)) continue;
+    for (Warp *warp = own->warps; warp < own->warps + warps; warp++)
+      for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
+        if (group->state == BLOCKED && group->barrier == number) {
+          group->state = READY;
+          if (own->kernel->sites[group->region].operation)
+            EACH_LANE(lane, group->mask) warp->results[lane] = barrier->votes;
+        }
+    barrier->arrived = barrier->votes = 0;
+    released = true;
+  }
+  return released;
+}
+
+/* Remove the ready groups in the earliest region, and return them as one. */
+static Group take_ready(Warp *warp) {
+  Group taken = {0, UINT32_MAX, READY, 0};
+  for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
+    if (group->state == READY && group->region < taken.region) taken.region = group->region;
+  for (uint32_t index = warp->count; index--;)
+    if (warp->groups[index].state == READY && warp->groups[index].region == taken.region) {
+      taken.mask |= warp->groups[index].mask;
+      warp->groups[index] = warp->groups[--warp->count];
+    }
+  return taken;
+}
+
+typedef struct {
+  uint32_t absent;
+  bool ran, polled;
+} Round;
+
+static void run_warp(Worker *worker, uint32_t number, uint32_t warps, Round *round) {
+  Private *own = worker->own;
+  Warp *warp = &own->warps[number];
+  warp->spins = 0;
+  for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
+    if (group->state == YIELDED) group->state = READY;
+  for (Group next; (next = take_ready(warp)).mask;) {
+    const Site *site = &own->kernel->sites[next.region];
+    if (site->kind == EXCHANGE || site->operation)
+      memcpy(worker->data[0].u32, warp->results, sizeof warp->results);
+    own->kernel->entry(worker, next.region, number, next.mask);
+    round->ran = true;
+    round->absent += warp->count ? 0 : LANES;
+    while (meet(own, warp))
+      if (site->kind == ARRIVE || own->barriers[warp->groups[0].barrier].expected)
+        own->progressed |= release(own, warps, round->absent, false);
+  }
+  for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
+    round->polled |= group->state == YIELDED;
+}
+
+static _Noreturn void report_deadlock(Worker *worker) {
+  Warp *warp = worker->own->warps;
+  while (!warp->count) warp++;
+  uint32_t thread = (uint32_t)(warp - worker->own->warps) * LANES + first_lane(warp->groups[0].mask);
+  fail(worker, DEADLOCK, warp->groups[0].region, thread, 0);
+}
+
+void schedule_block(Worker *worker) {
+  Private *own = worker->own;
+  uint32_t threads = (uint32_t)own->kernel->threads, warps = (threads + LANES - 1) / LANES;
+  memset(own->barriers, 0, sizeof own->barriers);
+  for (uint32_t number = 0; number < warps; number++) {
+    uint32_t left = threads - number * LANES;
+    own->warps[number].groups[0] = (Group){left < LANES ? (1u << left) - 1 : ~0u, 0, READY, 0};
+    own->warps[number].count = 1;
+  }
+  for (uint32_t absent = 0; absent < warps * LANES;) {
+    Round round = {absent, false, false};
+    own->progressed = false;
+    for (uint32_t number = 0; number < warps; number++) run_warp(worker, number, warps, &round);
+    own->progressed |= release(own, warps, round.absent, false) || round.absent != absent;
+    absent = round.absent;
+    if (!round.ran && !own->progressed && !release(own, warps, absent, true)) report_deadlock(worker);
+    if (own->kernel->polls) note_idle(worker, round.polled && !own->progressed);
+  }
+}

@@ -1,0 +1,34 @@
+"""The CPU target: thread IR to vector code, one warp to a vector.
+
+The functions here consume the module that they are given. They import the compiler only when
+called, because a launch from the cache does not need it.
+"""
+
+from softwarp.ir.model import Module
+from softwarp.targets.cpu.kernel import CpuKernel
+from softwarp.targets.cpu.machines import CPUS, Options, can_run
+
+__all__ = ["CPUS", "CpuKernel", "Options", "assembly", "can_run", "compile_kernel", "vector_ir"]
+
+_LEVEL = 2
+
+
+def vector_ir(module: Module, kernel: str, options: Options) -> str:
+    from softwarp.targets.cpu import pipeline
+
+    return str(pipeline.optimize(pipeline.make_plan(module, kernel, options)))
+
+
+def assembly(module: Module, kernel: str, options: Options) -> str:
+    from softwarp.targets.cpu import pipeline
+
+    plan = pipeline.make_plan(module, kernel, options)
+    return pipeline.optimize(plan).assembly(plan.cpu.machine, _LEVEL)
+
+
+def compile_kernel(module: Module, kernel: str, options: Options) -> CpuKernel:
+    from softwarp.targets.cpu import pipeline
+
+    plan = pipeline.make_plan(module, kernel, options)
+    code = pipeline.optimize(plan).object_code(plan.cpu.machine, _LEVEL)
+    return pipeline.package(plan, kernel, options, code)

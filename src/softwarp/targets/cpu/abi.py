@@ -1,0 +1,111 @@
+"""What generated code and the engine agree on. `runtime/engine/engine.h` is the C side."""
+
+from ctypes import (
+    Structure,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint32,
+    c_uint64,
+    sizeof,
+)
+from enum import IntEnum
+
+from softwarp.ir.builtins import LOCAL, REDUCTIONS, SHARED, WARP_SIZE
+
+ENTRY = "softwarp_region"
+
+# A generic address of shared or local memory has one of these as its upper half.
+WINDOWS = {SHARED: 0x7F01 << 48, LOCAL: 0x7F02 << 48}
+
+MAX_GROUPS = 4  # scalar bases in one shape
+MAX_WRAPS = 2  # extensions of one address that may have wrapped
+MAX_SPAN = 1024  # bytes of one wide access; shared memory has this much slack on both sides
+ROW, ROWS = 512, 8  # bytes in a row of `State.data`, and the number of rows
+CACHE_SIZE = 32  # a site's cache: start, limit, and the engine's own fields
+STACK_SIZE = 32 * 1024  # a thread's bytes for recursion and alloca
+
+HELPERS = ("access", "attend", "fault", "park", "exchange", "round", "service", "clock")
+ATOMICS = (
+    *("xchg", "add", "sub", "and", "or", "xor", "max", "min", "umax", "umin"),
+    *("uinc_wrap", "udec_wrap", "fadd", "fmin", "fmax", "cmpxchg"),
+)
+EXCHANGES = ("sync", "shuffle", "ballot", "match", *REDUCTIONS)
+ROUNDED_OPERATIONS = ("add", "mul", "fma", "div", "sqrt")
+ROUNDING_MODES = ("rm", "rp", "rz")
+
+
+class Kind(IntEnum):
+    """What happens at a site."""
+
+    LOAD = 0
+    STORE = 1
+    ATOMIC = 2
+    TRAP = 3
+    BAD_CALL = 4
+    OVERFLOW = 5
+    LOOP = 6
+    SERVICE = 7
+    EXCHANGE = 8  # a warp operation
+    # Lanes park at the rest, and at an EXCHANGE whose members may be elsewhere.
+    JOIN = 9
+    YIELD = 10
+    GATHER = 11  # until all of the warp is here
+    BARRIER = 12
+    ARRIVE = 13
+
+
+class State(Structure):
+    """The start of a worker's memory. The kernel's parameters follow it."""
+
+    _fields_ = (
+        ("address", c_uint64 * WARP_SIZE),  # each lane's address, or a pattern's scalars
+        ("data", c_uint8 * (ROW * ROWS)),  # a helper's operands and results, one to a row
+        ("fuel", c_int64),  # work left until the next call of `attend`
+        ("launch_index", c_uint64),
+        ("workspace", c_uint64),
+        ("parameters", c_uint64),
+        ("block_index", c_uint32 * 3),
+        ("grid_size", c_uint32 * 3),
+        ("dynamic_shared", c_uint32),
+        ("shared_size", c_uint32),
+        ("core_index", c_uint32),
+        ("core_count", c_uint32),
+        ("votes", c_uint32),  # of the counting barrier that was last passed in lockstep
+        ("unused", c_uint32 * 5),
+        ("helpers", c_uint64 * 12),
+    )
+
+
+PARAMETERS = sizeof(State)
+
+
+class Site(Structure):
+    """A place in the kernel that calls the engine."""
+
+    _fields_ = (
+        ("kind", c_uint8),
+        ("space", c_uint8),
+        ("size", c_uint8),  # bytes in one member
+        ("count", c_uint8),  # members of a vector, or arguments of a service
+        ("shift", c_uint8),  # the logarithm of the alignment
+        ("operation", c_uint8),  # an index into ATOMICS, EXCHANGES or SERVICES
+        ("unused", c_uint8 * 2),
+        ("span", c_uint32),  # bytes that the inline access touches from each base
+        ("pattern", c_int32),  # -1 if `State.address` holds every lane's address
+    )
+
+
+class Pattern(Structure):
+    """How lanes' addresses follow from bases, in `State.address[:MAX_GROUPS]`, and rooms."""
+
+    _fields_ = (
+        ("offsets", c_int64 * WARP_SIZE),
+        ("steps", c_int64 * MAX_WRAPS),
+        ("distances", c_uint32 * WARP_SIZE * MAX_WRAPS),
+        ("groups", c_uint8 * WARP_SIZE),
+    )
+
+
+def align_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment

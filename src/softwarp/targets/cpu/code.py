@@ -1,0 +1,175 @@
+"""LLVM IR as text, one function at a time."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from softwarp.ir.builtins import WARP_SIZE
+from softwarp.ir.model import to_signed
+from softwarp.ir.types import F16, F32, FloatType, Type
+
+MASK = f"<{WARP_SIZE} x i1>"
+FULL = "-1"
+
+LIKELY, UNLIKELY = "!prof !0", "!prof !1"
+METADATA = (
+    '!0 = !{!"branch_weights", i32 100000, i32 1}',
+    '!1 = !{!"branch_weights", i32 1, i32 100000}',
+)
+
+
+def wide(type: Type | str, lanes: int = WARP_SIZE) -> str:
+    return f"<{lanes} x {type}>"
+
+
+def literal(type: Type, bits: int) -> str:
+    bits &= (1 << type.bits) - 1
+    if not isinstance(type, FloatType):
+        return str(to_signed(bits, type.bits))
+    if type is F16:
+        return f"0xH{bits:04X}"
+    if type is F32 and bits & 0x7F800000 == 0x7F800000:  # keep a NaN's payload
+        bits = bits >> 31 << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29
+    elif type is F32:
+        [bits] = struct.unpack("Q", struct.pack("d", *struct.unpack("f", struct.pack("I", bits))))
+    return f"0x{bits:016X}"
+
+
+def literals(type: Type, numbers: Iterable[int | None]) -> str:
+    """A constant vector, without its type. None stands for poison."""
+    texts = ["poison" if number is None else literal(type, number) for number in numbers]
+    if texts.count(texts[0]) == len(texts):
+        return f"splat ({type} {texts[0]})"
+    return f"<{type} {f', {type} '.join(texts)}>"
+
+
+class Code:
+    """A function's body. A `place` is a spot that instructions can be added to later."""
+
+    def __init__(self, definitions: dict[str, str]) -> None:
+        self.definitions = definitions  # the module's declarations and helpers, by name
+        self._numbers = count()
+        self._chunks: list[list[str]] = [[]]
+        self._lines = self._chunks[0]
+        self.label = "entry"
+        self._allocas = self.place()
+
+    def text(self, header: str) -> str:
+        body = "\n  ".join(line for chunk in self._chunks for line in chunk)
+        return f"define {header} {{\nentry:\n  {body}\n}}".replace("\n  :", "\n")
+
+    def place(self) -> list[str]:
+        """The current position. Inside `at`, it is the end of the place being added to."""
+        here = self._lines
+        if here is self._chunks[-1]:
+            self._lines = []
+            self._chunks.append(self._lines)
+        return here
+
+    @contextmanager
+    def at(self, place: list[str]) -> Iterator[None]:
+        resume, self._lines = self._lines, place
+        yield
+        self._lines = resume
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def op(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def alloca(self, type: Type | str) -> str:
+        with self.at(self._allocas):
+            return self.op(f"alloca {type}")
+
+    def new_label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        self.label = label
+        self.do(f":{label}:")
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: str, if_true: str, if_false: str, weights: str = "") -> None:
+        self.do(
+            f"br i1 {condition}, label %{if_true}, label %{if_false}{weights and ', '}{weights}"
+        )
+
+    @contextmanager
+    def when(self, condition: str, weights: str = "") -> Iterator[None]:
+        inside, after = self.new_label(), self.new_label()
+        self.branch(condition, inside, after, weights)
+        self.start(inside)
+        yield
+        self.jump(after)
+        self.start(after)
+
+    def call(self, result: Type | str, name: str, *arguments: tuple[Type | str, str]) -> str:
+        """Call an intrinsic, or a helper that is already in `definitions`."""
+        if name not in self.definitions:
+            parameters = ", ".join(str(type).partition(" align")[0] for type, _ in arguments)
+            self.definitions[name] = f"declare {result} @{name}({parameters})"
+        text = f"call {result} @{name}({', '.join(f'{type} {x}' for type, x in arguments)})"
+        if str(result) == "void":
+            self.do(text)
+            return ""
+        return self.op(text)
+
+    def offset(self, pointer: str, offset: int | str, type: str = "i64") -> str:
+        return self.op(f"getelementptr i8, ptr {pointer}, {type} {offset}") if offset else pointer
+
+    def splat(self, type: Type | str, scalar: str, lanes: int = WARP_SIZE) -> str:
+        if not scalar.startswith("%"):
+            return f"splat ({type} {scalar})"
+        vector = wide(type, lanes)
+        first = self.op(f"insertelement {vector} poison, {type} {scalar}, i32 0")
+        zeros = f"{wide('i32', lanes)} zeroinitializer"
+        return self.op(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
+
+    def shuffle(self, type: str, a: str, b: str, indices: Iterable[int | None]) -> str:
+        """`type` is that of the two source vectors."""
+        texts = [f"i32 {'poison' if index is None else index}" for index in indices]
+        selector = f"{wide('i32', len(texts))} <{', '.join(texts)}>"
+        return self.op(f"shufflevector {type} {a}, {type} {b}, {selector}")
+
+    def concatenate(self, type: Type | str, lanes: int, vectors: list[str]) -> str:
+        """Join a power-of-two number of vectors of `lanes` elements."""
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.shuffle(wide(type, lanes), a, b, range(2 * lanes)) for a, b in pairs]
+            lanes *= 2
+        return vectors[0]
+
+    def all_of(self, conditions: list[str]) -> str:
+        result = conditions[0]
+        for condition in conditions[1:]:
+            result = self.op(f"and i1 {result}, {condition}")
+        return result
+
+    def intersect(self, a: str, b: str) -> str:
+        """The lanes in both masks."""
+        return b if a == FULL else a if b == FULL else self.op(f"and i32 {a}, {b}")
+
+    def lanes_of(self, mask: str) -> str:
+        return self.op(f"bitcast i32 {mask} to {MASK}")
+
+    def blend(self, mask: str, type: Type | str, new: str, old: str) -> str:
+        if mask == FULL:
+            return new
+        return self.op(
+            f"select {MASK} {self.lanes_of(mask)}, {wide(type)} {new}, {wide(type)} {old}"
+        )
+
+    def first_lane(self, mask: str) -> str:
+        """The lowest lane of a mask, or 32 if it is empty."""
+        return self.call("i32", "llvm.cttz.i32", ("i32", mask), ("i1", "false"))
+
+    def last_lane(self, mask: str) -> str:
+        """The highest lane of a mask that is not empty."""
+        above = self.call("i32", "llvm.ctlz.i32", ("i32", mask), ("i1", "true"))
+        return self.op(f"xor i32 {above}, 31")

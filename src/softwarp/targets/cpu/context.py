@@ -1,0 +1,164 @@
+"""What the code of one region is written with: the kernel's tables, and the warp's values."""
+
+from dataclasses import dataclass, field
+
+from softwarp.ir.model import Constant, Instruction, Location, Value
+from softwarp.ir.types import Type
+from softwarp.targets.cpu import abi, arithmetic, shapes
+from softwarp.targets.cpu.abi import Kind, State
+from softwarp.targets.cpu.analysis import Analysis
+from softwarp.targets.cpu.code import FULL, Code, wide
+from softwarp.targets.cpu.layout import Layout
+from softwarp.targets.cpu.lowered import INVARIANTS
+from softwarp.targets.cpu.machines import Cpu
+from softwarp.targets.cpu.regions import Regions
+from softwarp.targets.cpu.values import Slot, Warped, part_types
+
+
+@dataclass
+class Tables:
+    """What the engine is told about the places that call it."""
+
+    sites: list[abi.Site] = field(default_factory=list)
+    locations: list[Location | None] = field(default_factory=list)
+    patterns: dict[bytes, int] = field(default_factory=dict)
+
+    def add_site(self, location: Location | None, kind: Kind, **fields: int) -> int:
+        self.sites.append(abi.Site(kind=kind, **{"pattern": -1, **fields}))
+        self.locations.append(location)
+        return len(self.sites) - 1
+
+    def add_pattern(self, pattern: abi.Pattern) -> int:
+        return self.patterns.setdefault(bytes(pattern), len(self.patterns))
+
+
+@dataclass
+class Plan:
+    """Everything that is decided about a kernel before its code is written."""
+
+    cpu: Cpu
+    checks: frozenset[str]
+    threads: int
+    layout: Layout
+    analysis: Analysis
+    regions: Regions
+    local_size: int
+    tables: Tables = field(default_factory=Tables)
+    definitions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.warps = -(-self.threads // 32)
+        self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
+        # A warp's frame opens with the mask of its live lanes.
+        self.frame: dict[Value, list[int]] = {}
+        cells = []
+        for value in self.analysis.function.instructions():
+            if value in self.regions.saved:
+                self.frame[value] = []
+                cells += [(size, value) for _, size in part_types(value.type, self.shape(value))]
+        end = 4
+        for size, value in cells:
+            self.frame[value].append(abi.align_up(end, min(size, 64)))
+            end = self.frame[value][-1] + size
+        self.frame_size = abi.align_up(end, 64)
+        symbols_end = self.layout.symbols_offset + 8 * len(self.layout.symbols)
+        self.frames_offset = abi.align_up(symbols_end, 64)
+        self.local_offset = self.frames_offset + self.warps * self.frame_size
+        # Warps that run to their end one after another can share their local memory.
+        self.local_stride = 32 * self.local_size * (len(self.regions.entries) > 1)
+        local_end = self.local_offset + self.local_stride * (self.warps - 1) + 32 * self.local_size
+        self.shared_offset = abi.align_up(local_end, 128) + abi.MAX_SPAN
+
+    def shape(self, value: Value) -> shapes.Shape | None:
+        return self.analysis.shape(value)
+
+
+class Context:
+    """`mask` is the running lanes. It is empty only in a block of pure instructions."""
+
+    def __init__(self, plan: Plan, code: Code, warp: str, outside: list[str]) -> None:
+        """`outside` is a place before any loop over warps."""
+        self.plan, self.code, self.warp = plan, code, warp
+        self.mask = FULL
+        self._outside = outside
+        self._values: dict[Value, Warped] = {}
+        self._in_block: dict[Value, Warped] = {}
+        self.frame = self._per_warp(plan.frames_offset, plan.frame_size)
+        self.local = self._per_warp(plan.local_offset, plan.local_stride)
+        self.shared = code.offset("%state", plan.shared_offset)
+        self._prologue = code.place()
+
+    def _per_warp(self, offset: int, stride: int) -> str:
+        start = self.code.offset("%state", offset)
+        return self.code.offset(start, self.code.op(f"mul nuw i32 {self.warp}, {stride}"), "i32")
+
+    def __setitem__(self, value: Value, warped: Warped) -> None:
+        self._values[value] = warped
+
+    def __getitem__(self, value: Value) -> Warped:
+        if isinstance(value, Constant):
+            return Warped(self.code, value.type, shapes.of_constant(value.signed))
+        if known := self._values.get(value) or self._in_block.get(value):
+            return known
+        assert isinstance(value, Instruction)
+        if self.plan.shape(value) is None:  # near its use, since vector registers are scarce
+            self._in_block[value] = self._fetch(value)
+            return self._in_block[value]
+        with self.code.at(self._outside if value.op == "state" else self._prologue):
+            self._values[value] = self._fetch(value)
+        return self._values[value]
+
+    def enter_block(self, mask: str) -> None:
+        self.mask = mask
+        self._in_block.clear()
+
+    def _fetch(self, value: Instruction) -> Warped:
+        """A value from outside the region."""
+        if value in self.plan.frame:
+            return self.frame_slot(value).load()
+        if value.op not in INVARIANTS:
+            return self.compute(value)
+        if value.op == "lane":
+            return Warped(self.code, value.type, shapes.LANE)
+        scalar = self.warp if value.op == "warp" else self.field(value.type, value.indices[0])
+        return Warped.scalars(self.code, value.type, shapes.UNIFORM, [scalar])
+
+    def compute(self, i: Instruction) -> Warped:
+        """Emit a pure instruction."""
+        operands = [self[operand] for operand in i.operands]
+        if self.plan.shape(i) is None:
+            return Warped.varying(self.code, i.type, arithmetic.on_vectors(self, i, operands))
+        return arithmetic.on_bases(self.code, i, operands, self.plan.analysis.rules[i])
+
+    def frame_slot(self, value: Value) -> Slot:
+        pointers = [self.code.offset(self.frame, offset) for offset in self.plan.frame[value]]
+        return Slot(self.code, value.type, self.plan.shape(value), pointers)
+
+    def field(self, type: Type | str, offset: int) -> str:
+        return self.code.op(f"load {type}, ptr {self.code.offset('%state', offset)}, align 1")
+
+    def set_field(self, type: Type | str, offset: int, value: str) -> None:
+        self.code.do(f"store {type} {value}, ptr {self.code.offset('%state', offset)}, align 1")
+
+    def set_row(self, row: int, value: Warped) -> None:
+        """Give a helper an operand."""
+        self.set_field(wide(value.type), State.data.offset + row * abi.ROW, value.vector())
+
+    def row(self, row: int, type: Type) -> str:
+        """A helper's result."""
+        return self.field(wide(type), State.data.offset + row * abi.ROW)
+
+    def row_entry(self, row: int, type: Type, lane: str) -> str:
+        start = self.code.offset("%state", State.data.offset + row * abi.ROW)
+        entry = self.code.op(f"getelementptr {type}, ptr {start}, i32 {lane}")
+        return self.code.op(f"load {type}, ptr {entry}")
+
+    def helper(self, name: str, number: int, mask: str | None = None) -> str:
+        """Call the engine, usually for the site `number`. Every helper has this signature."""
+        address = self.field("ptr", State.helpers.offset + 8 * abi.HELPERS.index(name))
+        arguments = f"ptr %state, i32 {number}, i32 {self.warp}, i32 {mask or self.mask}"
+        return self.code.op(f"call i64 {address}({arguments}) nounwind")
+
+    def fault(self, location: Location | None, kind: Kind, mask: str | None = None) -> None:
+        self.helper("fault", self.plan.tables.add_site(location, kind), mask)
+        self.code.do("unreachable")

@@ -1,0 +1,75 @@
+"""Where a kernel's parameters, symbols and shared variables lie."""
+
+from softwarp.ir.builtins import SHARED
+from softwarp.ir.model import Function, Global, Instruction, Module, Value, Variable
+from softwarp.ir.types import I32, I64, PointerType, SequenceType, StructType, Type
+from softwarp.targets.cpu import abi
+from softwarp.targets.cpu.abi import align_up
+
+_DYNAMIC_ALIGNMENT = 16
+
+
+def byte_size(type: Type) -> int:
+    """The size of a scalar, or of an array or struct with no padding."""
+    if isinstance(type, SequenceType):
+        return type.count * byte_size(type.element)
+    if isinstance(type, StructType):
+        return sum(map(byte_size, type.fields))
+    return 8 if isinstance(type, PointerType) else -(-type.bits // 8)
+
+
+def variables_in(module: Module, space: int) -> list[Variable]:
+    return [
+        variable
+        for variable in module.variables.values()
+        if isinstance(variable.type, PointerType) and variable.type.space == space
+    ]
+
+
+class Layout:
+    def __init__(self, module: Module, kernel: Function) -> None:
+        self.lane = Instruction(I32, "lane", [])
+        self.warp = Instruction(I32, "warp", [])
+        self.symbols: dict[str, Value] = {}
+        self._fields: dict[tuple[Type, int], Value] = {}
+
+        self.parameter_offsets: list[int] = []
+        self.parameter_size = 0
+        for argument in kernel.arguments:
+            size = byte_size(argument.byref or argument.type)
+            self.parameter_offsets.append(align_up(self.parameter_size, argument.align or size))
+            self.parameter_size = self.parameter_offsets[-1] + size
+        self.symbols_offset = abi.PARAMETERS + align_up(self.parameter_size, 8)
+
+        # Each shared variable's (offset, size). Dynamic ones have no size, and come last.
+        self.shared: dict[str, tuple[int, int]] = {}
+        self.static_shared = 0
+        variables = variables_in(module, SHARED)
+        dynamic = [variable for variable in variables if variable.initializer is None]
+        for variable in variables:
+            if variable.initializer is not None:
+                offset = align_up(self.static_shared, variable.align or 1)
+                self.shared[variable.name] = offset, byte_size(variable.element)
+                self.static_shared = offset + byte_size(variable.element)
+        self.uses_dynamic_shared = bool(dynamic) or not variables
+        if dynamic:
+            alignment = max(_DYNAMIC_ALIGNMENT, *(variable.align for variable in dynamic))
+            self.static_shared = align_up(self.static_shared, alignment)
+            self.shared |= {variable.name: (self.static_shared, 0) for variable in dynamic}
+
+    def field(self, type: Type, offset: int) -> Value:
+        """The value at `offset` in the worker's memory, which is fixed while a block runs."""
+        if (type, offset) not in self._fields:
+            self._fields[type, offset] = Instruction(type, "state", [], indices=(offset,))
+        return self._fields[type, offset]
+
+    def address_of(self, symbol: Global) -> Value:
+        if symbol.name not in self.symbols:
+            offset = self.symbols_offset + 8 * len(self.symbols)
+            self.symbols[symbol.name] = self.field(I64, offset)
+        return self.symbols[symbol.name]
+
+    @property
+    def parameters(self) -> Value:
+        """The address of the parameters."""
+        return self.field(I64, abi.State.parameters.offset)

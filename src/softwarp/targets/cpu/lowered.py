@@ -1,0 +1,103 @@
+"""The lowered form: thread IR with no pointers, aggregates or switches.
+
+It uses the `ir` model, with these operations in place of LLVM's. An access keeps its address
+space in `indices`, and its address is its first operand.
+
+    state            the field of the worker's memory at the offset in `indices`
+    lane, warp       the thread's place in its block
+    member           one result, by `indices`, of the instruction just before
+    load, store      of one member or several; a store's values follow its address
+    atomic           `variant` is an atomicrmw operation, or "cmpxchg"
+    builtin          a call of the builtin, intrinsic or service named by `variant`
+    call             of a defined function, whose first argument is the stack pointer
+    reserve          the stack now reaches this far
+    exit, fault      terminators; a fault's `indices` hold its `abi.Kind`
+
+`state`, `lane` and `warp` never change within a thread, so they stand in no block.
+"""
+
+from collections.abc import Iterator
+
+from softwarp.ir import builtins
+from softwarp.ir.model import Block, Constant, Function, Instruction, Value
+from softwarp.ir.types import VOID
+
+YIELD = "softwarp.yield"  # in a loop that polls memory: let other threads run
+
+INVARIANTS = frozenset({"state", "lane", "warp"})
+ACCESSES = frozenset({"load", "store", "atomic"})
+TERMINATORS = frozenset({"br", "ret", "exit", "fault"})
+_NOT_PURE = ACCESSES | TERMINATORS | {"phi", "member", "call", "reserve", "fence"}
+_PURE_BUILTINS = ("llvm.", builtins.ROUNDED, builtins.RSQRT)
+_WAITS = ("softwarp.barrier.", "softwarp.warp.", builtins.MATRIX, YIELD)
+
+
+def is_pure(instruction: Instruction) -> bool:
+    """Whether the result follows from one thread's operands alone."""
+    if instruction.op == "builtin":
+        return instruction.variant.startswith(_PURE_BUILTINS)
+    return instruction.op not in _NOT_PURE
+
+
+def is_removable(instruction: Instruction) -> bool:
+    if instruction.op == "load":
+        return not is_ordered(instruction)
+    return is_pure(instruction) or instruction.op in ("phi", "member")
+
+
+def is_ordered(access: Instruction) -> bool:
+    """Whether an access is volatile or atomic."""
+    return bool(access.ordering) or "volatile" in access.flags
+
+
+def is_wait(instruction: Instruction) -> bool:
+    """Whether the thread may have to wait for others here."""
+    return instruction.op == "builtin" and instruction.variant.startswith(_WAITS)
+
+
+def is_barrier(instruction: Instruction) -> bool:
+    return instruction.variant.startswith("softwarp.barrier.")
+
+
+def wait_of(block: Block) -> Instruction | None:
+    """The wait that opens `block`. After `normalize`, waits stand nowhere else."""
+    return block.body[0] if is_wait(block.body[0]) else None
+
+
+def space_of(access: Instruction) -> int:
+    return access.indices[0]
+
+
+def split_offset(address: Value) -> tuple[Value, int]:
+    """`address` as a base plus a signed constant."""
+    offset = 0
+    while isinstance(address, Instruction) and address.op == "add":
+        if not isinstance(address.operands[1], Constant):
+            break
+        offset += address.operands[1].signed
+        address = address.operands[0]
+    return address, offset
+
+
+def jump(target: Block) -> Instruction:
+    return Instruction(VOID, "br", [], [target])
+
+
+def homes(function: Function) -> dict[Value, Block]:
+    """The block that defines each instruction."""
+    return {i: block for block in function.blocks for i in (*block.phis, *block.body)}
+
+
+def uses(function: Function) -> Iterator[tuple[Instruction, int, Block]]:
+    """Each operand as (user, index, block). A phi uses its operand in the predecessor."""
+    for block in function.blocks:
+        for phi in block.phis:
+            for index, source in enumerate(phi.blocks):
+                yield phi, index, source
+        for instruction in block.body:
+            for index in range(len(instruction.operands)):
+                yield instruction, index, block
+
+
+def size_of(function: Function) -> int:
+    return sum(len(block.phis) + len(block.body) for block in function.blocks)

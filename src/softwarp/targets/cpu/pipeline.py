@@ -1,0 +1,87 @@
+"""Thread IR to a CPU's object code, in order."""
+
+from math import prod
+
+from softwarp.errors import CompileError
+from softwarp.ir import builtins, llvm
+from softwarp.ir.flow import control_flow
+from softwarp.ir.model import Constant, Function, Module
+from softwarp.targets.cpu import abi
+from softwarp.targets.cpu.analysis import Analysis
+from softwarp.targets.cpu.calls import remove_calls
+from softwarp.targets.cpu.context import Plan
+from softwarp.targets.cpu.functions import write_module
+from softwarp.targets.cpu.kernel import CpuKernel
+from softwarp.targets.cpu.layout import Layout
+from softwarp.targets.cpu.lower import lower
+from softwarp.targets.cpu.lowered import size_of
+from softwarp.targets.cpu.machines import Options, describe
+from softwarp.targets.cpu.normalize import normalize
+from softwarp.targets.cpu.regions import find_regions
+from softwarp.targets.cpu.simplify import simplify
+from softwarp.targets.cpu.spaces import infer_spaces, read_parameters
+
+MAX_LOCAL_SIZE = 512 * 1024
+_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+
+
+def make_plan(module: Module, name: str, options: Options) -> Plan:
+    kernel, cpu, threads = module.functions[name], describe(options.cpu), prod(options.block)
+    layout = Layout(module, kernel)
+    lower(module, kernel, layout, options.block, cpu)
+    remove_calls(module, kernel)
+    simplify(kernel)
+    read_parameters(kernel, layout)
+    infer_spaces(kernel)
+    simplify(kernel)
+    normalize(kernel)
+    # Each region has its own copy of the quiet blocks that it reaches, unless that is too much.
+    for quiet in (True, False):
+        analysis = Analysis(kernel, control_flow(kernel), -(-threads // 32), quiet)
+        regions = find_regions(analysis, threads, scheduled=bool(options.checks))
+        if regions.size <= 3 * size_of(kernel) + 1000:
+            break
+    return Plan(cpu, options.checks, threads, layout, analysis, regions, _local_size(kernel))
+
+
+def _local_size(kernel: Function) -> int:
+    tops = [i.operands[0] for i in kernel.instructions() if i.op == "reserve"]
+    size = max((top.bits for top in tops if isinstance(top, Constant)), default=0)
+    if size > MAX_LOCAL_SIZE:
+        raise CompileError(
+            f"kernel {kernel.name!r} needs {size} bytes of local memory for each thread;"
+            f" the limit is {MAX_LOCAL_SIZE}"
+        )
+    grows = not all(isinstance(top, Constant) for top in tops)
+    return abi.align_up(size, 16) + abi.STACK_SIZE * grows
+
+
+def optimize(plan: Plan) -> llvm.Unit:
+    unit = llvm.Unit(write_module(plan))
+    unit.run_passes(plan.cpu.machine, _PASSES)
+    return unit
+
+
+def package(plan: Plan, name: str, options: Options, code: bytes) -> CpuKernel:
+    tables, layout = plan.tables, plan.layout
+    services = {site.operation for site in tables.sites if site.kind == abi.Kind.SERVICE}
+    return CpuKernel(
+        name=name,
+        block=options.block,
+        code=code,
+        sites=b"".join(map(bytes, tables.sites)),
+        patterns=b"".join(tables.patterns),
+        locations=tables.locations,
+        symbols=list(layout.symbols),
+        services=[builtins.SERVICES[number] for number in sorted(services)],
+        lockstep=plan.regions.lockstep,
+        polls=any(site.kind == abi.Kind.YIELD for site in tables.sites),
+        parameter_size=layout.parameter_size,
+        static_shared=layout.static_shared,
+        uses_dynamic_shared=layout.uses_dynamic_shared,
+        local_size=plan.local_size,
+        local_stride=plan.local_stride,
+        symbols_offset=layout.symbols_offset,
+        local_offset=plan.local_offset,
+        shared_offset=plan.shared_offset,
+    )

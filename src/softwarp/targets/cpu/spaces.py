@@ -1,0 +1,91 @@
+"""Finds what accesses really touch: a parameter, or the space behind a generic address."""
+
+from softwarp.ir import types
+from softwarp.ir.builtins import GENERIC, GLOBAL, LOCAL
+from softwarp.ir.flow import reachable
+from softwarp.ir.model import Constant, Function, Instruction, Value
+from softwarp.ir.types import I32, I64
+from softwarp.targets.cpu import abi
+from softwarp.targets.cpu.layout import Layout, byte_size
+from softwarp.targets.cpu.lowered import ACCESSES, space_of, split_offset
+
+_SPACES = {window >> 32: space for space, window in abi.WINDOWS.items()}
+
+
+def read_parameters(function: Function, layout: Layout) -> None:
+    """Turn loads from fixed places in the parameters into fields of the state."""
+    offsets: dict[Value, int] = {}
+    substitutes: dict[Value, Value] = {}
+    for i in function.instructions():
+        if i.op == "load":
+            base, offset = split_offset(i.operands[0])
+            inside = 0 <= offset <= layout.parameter_size - byte_size(i.type)
+            if base is layout.parameters and inside and offset % i.align == 0:
+                offsets[i] = abi.PARAMETERS + offset
+                if i.type.bits:
+                    substitutes[i] = layout.field(i.type, offsets[i])
+        elif i.op == "member" and i.operands[0] in offsets:
+            offset = offsets[i.operands[0]] + i.indices[0] * byte_size(i.type)
+            substitutes[i] = layout.field(i.type, offset)
+    function.replace(substitutes)
+
+
+def infer_spaces(function: Function) -> None:
+    """Give each generic access its space, where that is certain.
+
+    The global space also stands for a generic address in a kernel that never makes one of
+    shared or local memory. Afterwards, the space of an access that may be local says so in
+    a second index.
+    """
+    origins = _origins(function)
+    made = set(origins.values())
+    for block in function.blocks:
+        body = []
+        for i in block.body:
+            if i.op in ACCESSES and space_of(i) == GENERIC:
+                space = origins.get(i.operands[0], GENERIC if made else GLOBAL)
+                if space in abi.WINDOWS:
+                    i.operands[0] = Instruction(I32, "trunc", [i.operands[0]])
+                    body.append(i.operands[0])
+                i.indices = (space, LOCAL) if space == GENERIC and LOCAL in made else (space,)
+            body.append(i)
+        block.body = [i for i in body if isinstance(i, Instruction)]
+
+
+def _sources(instruction: Instruction) -> list[Value]:
+    """The operands that the result may be an offset from."""
+    if instruction.type is not I64:
+        return []
+    first, last = {"add": (0, 2), "or": (0, 2), "sub": (0, 1), "select": (1, 3)}.get(
+        instruction.op, (0, len(instruction.operands) if instruction.op == "phi" else 0)
+    )
+    return instruction.operands[first:last]
+
+
+def _origins(function: Function) -> dict[Value, int]:
+    """The values that lie in one window for certain, and the windows' own constants."""
+    origins: dict[Value, int] = {}
+    users: dict[Value, list[Instruction]] = {}
+    for i in function.instructions():
+        for source in _sources(i):
+            users.setdefault(source, []).append(i)
+        for operand in i.operands:
+            if isinstance(operand, Constant) and operand.type is types.I64:
+                if (space := _SPACES.get(operand.bits >> 32)) is not None:
+                    origins[operand] = space
+    seeds = dict(origins)
+    for space in abi.WINDOWS:
+        roots = [value for value, other in seeds.items() if other == space]
+        candidates = set(reachable(roots, lambda value: users.get(value, ())))
+        doubtful = [value for value in candidates if isinstance(value, Instruction)]
+        while doubtful:
+            value = doubtful.pop()
+            inside = [source in candidates for source in _sources(value)]
+            certain = all(inside) if value.op in ("phi", "select") else sum(inside) == 1
+            if value.op == "sub" and value.operands[1] in candidates:
+                certain = False  # a distance
+            if value in candidates and not certain:
+                candidates.remove(value)
+                doubtful += users.get(value, ())
+        origins |= dict.fromkeys(candidates, space)
+    return origins
