@@ -64,23 +64,11 @@ def test_refused_files(tmp_path, name, contents, message):
 
 @pytest.fixture
 def build(tmp_path):
-    ptx = tmp_path / "store.ptx"
-    ptx.write_text("""
-        .version 8.0
-        .target sm_80
-        .address_size 64
-        .file 1 "store.cu"
-        .visible .entry store(.param .u64 out) {
-            .reg .b64 p;
-            .loc 1 1 1
-            ld.param.u64 p, [out];
-            st.u32 [p], 6;
-            ret;
-        }
-    """)
+    source = tmp_path / "store.cu"
+    source.write_text(STORE.replace("VALUE", "6"))
 
     def run(flags):
-        subprocess.run([need("nvcc"), *flags.split(), ptx, "-o", tmp_path / "image"], check=True)
+        subprocess.run([need("nvcc"), *flags.split(), source, "-o", tmp_path / "image"], check=True)
         return tmp_path / "image"
 
     return run
