@@ -3,7 +3,7 @@
 import math
 
 from instructions.cases import Case
-from instructions.exact import LAYOUTS, arithmetic_case, around, spellings, value
+from instructions.exact import LAYOUTS, arithmetic_case, around, scalar_model, spellings, value
 from instructions.harness import suite
 from instructions.operands import one_of
 
@@ -53,7 +53,15 @@ def copysign_case(type):
     return Case(f"copysign.{type}", type, [type, type], lambda a, b: a & sign | b & ~sign)
 
 
+def chain_case(first):
+    """An operand needs no second flush only if the instruction that made it had `.ftz`."""
+    multiply, add = scalar_model(first), scalar_model("add.ftz.f32")
+    code = f".reg .f32 product; {first} product, %1, %2; add.rn.ftz.f32 %0, product, %1;"
+    return Case(code, "f32", [TINY, NEAR_ONE], lambda a, b: add(multiply(a, b), a))
+
+
 CASES = [
+    *map(chain_case, ("mul.rn.f32", "mul.rn.ftz.f32")),
     *map(arithmetic_case, FORMS),
     *(
         arithmetic_case(form, inputs)

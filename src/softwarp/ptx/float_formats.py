@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from softwarp.ir.builder import Builder
-from softwarp.ir.model import Value, constant
+from softwarp.ir.model import Constant, Instruction, Value, constant
 from softwarp.ir.types import F16, F32, F64, I1, I8, I16, I32, Type, integer
 
 # Truncate, and set the last bit if anything was lost. A second rounding that drops two or more
@@ -103,8 +103,31 @@ def join(b: Builder, parts: list[Value]) -> Value:
 
 def flush_bits(b: Builder, bits: Value, format: Format) -> Value:
     """`bits`, with a subnormal number replaced by the zero of its sign."""
+    if _is_flushed(bits, format):
+        return bits
     is_tiny = b.icmp("eq", b.and_(bits, format.infinity), 0)
     return b.select(is_tiny, b.and_(bits, format.sign), bits)
+
+
+def _is_flushed(bits: Value, format: Format) -> bool:
+    """Whether `flush_bits` made `bits`, as it did most operands of a kernel built for fast math."""
+    match bits:
+        case Instruction(op="select", operands=[Instruction(variant="eq") as test, sign, source]):
+            exponent, zero = test.operands
+            return (
+                isinstance(zero, Constant)
+                and zero.bits == 0
+                and _is_masked(exponent, source, format.infinity)
+                and _is_masked(sign, source, format.sign)
+            )
+    return False
+
+
+def _is_masked(value: Value, source: Value, mask: int) -> bool:
+    match value:
+        case Instruction(op="and", operands=[masked, Constant() as applied]):
+            return masked is source and applied.bits == mask
+    return False
 
 
 def flush(b: Builder, value: Value) -> Value:
