@@ -15,19 +15,42 @@ from softwarp.errors import CompileError
 _C_HEADERS = {
     "assert": "",
     "float": "#include <cuda/std/cfloat>",
-    "limits": "#include <cuda/std/climits>",
+    "limits": """
+        #define CHAR_BIT 8
+        #define SCHAR_MAX 127
+        #define SCHAR_MIN (-128)
+        #define UCHAR_MAX 255
+        #define SHRT_MAX 32767
+        #define SHRT_MIN (-32768)
+        #define USHRT_MAX 65535
+        #define INT_MAX 2147483647
+        #define INT_MIN (-INT_MAX - 1)
+        #define UINT_MAX 4294967295U
+        #define LONG_MAX 9223372036854775807L
+        #define LONG_MIN (-LONG_MAX - 1)
+        #define ULONG_MAX 18446744073709551615UL
+        #define LLONG_MAX 9223372036854775807LL
+        #define LLONG_MIN (-LLONG_MAX - 1)
+        #define ULLONG_MAX 18446744073709551615ULL
+    """,
     "math": """
-        #define INFINITY __int_as_float(0x7f800000)
-        #define NAN __int_as_float(0x7fffffff)
+        #define INFINITY __builtin_bit_cast(float, 0x7f800000)
+        #define NAN __builtin_bit_cast(float, 0x7fc00000)
         #define M_E 2.718281828459045
         #define M_LN2 0.6931471805599453
         #define M_LOG2E 1.4426950408889634
         #define M_PI 3.141592653589793
         #define M_SQRT2 1.4142135623730951
         #define M_SQRT1_2 0.7071067811865476
+        namespace std {
+        using ::abs, ::fabs, ::fmin, ::fmax, ::fmod, ::fma, ::copysign, ::isnan, ::isinf;
+        using ::isfinite, ::floor, ::ceil, ::round, ::trunc, ::sqrt, ::cbrt, ::hypot, ::pow;
+        using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log10, ::log1p, ::erf, ::erfc;
+        using ::sin, ::cos, ::tan, ::asin, ::acos, ::atan, ::atan2, ::sinh, ::cosh, ::tanh;
+        }
     """,
-    "stddef": "#include <cuda/std/cstddef>",
-    "stdint": "#include <cuda/std/cstdint>",
+    "stddef": "#include <cuda/std/cstddef>\nnamespace std { using namespace cuda::std; }",
+    "stdint": "#include <cuda/std/cstdint>\nnamespace std { using namespace cuda::std; }",
     "stdio": "",
     "stdlib": "",
     "string": "",
@@ -36,7 +59,9 @@ _HEADERS = {
     name.encode(): f"#pragma once\n{text}\n".encode()
     for stem, text in _C_HEADERS.items()
     for name in (f"{stem}.h", f"c{stem}")
-}
+} | {b"cuda.h": b""}  # it declares only host functions
+_ERRORS_SHOWN = 10
+_HOST_CODE_ADVICE = re.compile(r"Consider using -default-device .*")
 
 _INCLUDE = re.compile(
     rb"(?:#[ \t]*include(?:_next)?|__has_include[ \t]*\()[ \t]*(?:[<\"]([^>\"\n]+)[>\"]|[\w/\\])"
@@ -62,6 +87,9 @@ def compile_cuda(
         f"--gpu-architecture={arch.replace('sm_', 'compute_')}",
         "--std=c++20",
         "--generate-line-info",
+        "--disable-warnings",  # only a failure's log is shown
+        "--pre-include=math.h",  # nvcc includes these two unasked
+        "--pre-include=limits.h",
         f"--relocatable-device-code={str(relocatable).lower()}",
         *(f"--define-macro={macro}={value}" for macro, value in defines.items()),
         *(f"--include-path={folder}" for folder in folders),
@@ -130,10 +158,16 @@ def _run_nvrtc(source: bytes, name: str, options: Sequence[str]) -> bytes:
         )
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            raise CompileError(log.decode(errors="replace").strip() or f"{name}: {status.name}")
+            raise CompileError(_shortened(log.decode(errors="replace")) or f"{name}: {status.name}")
         return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _shortened(log: str) -> str:
+    advice = "Remove host code, or build the program with nvcc and use `softwarp run`."
+    *errors, summary = _HOST_CODE_ADVICE.sub(advice, log).strip().split("\n\n")
+    return "\n\n".join([*errors[:_ERRORS_SHOWN], summary])
 
 
 def _fetch(program: Any, get_size: Any, get_text: Any) -> bytes:
