@@ -79,7 +79,7 @@ def scalar_arithmetic():
 
 def shift(name, mode, a, b):
     count = min(b, 32) if mode == "clamp" else b % 32
-    return a << count if name == "vshl" else a >> count
+    return extend(a << count, 34, True) if name == "vshl" else a >> count
 
 
 def scalar_shifts():

@@ -24,6 +24,7 @@ table = Table(
 
 # The first bit and the width of what each selector picks.
 _PARTS = {"": (0, 32), "h0": (0, 16), "h1": (16, 16)} | {f"b{i}": (8 * i, 8) for i in range(4)}
+_INTERMEDIATE_BITS = 34
 _ARITHMETIC = ("vadd", "vsub", "vabsdiff", "vmin", "vmax")
 
 
@@ -63,7 +64,9 @@ def _operate(op: Operation, a: Value, b: Value) -> Value:
             return builder.resize(builder.icmp(predicate(op["cmp"], True), a, b), a.type)
         case name:
             count = builder.and_(b, 31) if op["mode"] == "wrap" else words.at_most(builder, b, 32)
-            return builder.binary("shl" if name == "shl" else "ashr", a, count)
+            if name == "shr":
+                return builder.ashr(a, count)
+            return words.field(builder, builder.shl(a, count), 0, _INTERMEDIATE_BITS, True)
 
 
 def _scalar(op: Operation) -> None:
