@@ -1,9 +1,11 @@
 """The second half of the road: PTX to thread IR, and on to code for the CPU."""
 
 import os
+import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from softwarp import ptx
 from softwarp.compiler import cache
@@ -24,31 +26,47 @@ def choose_cpu(name: str | None) -> str:
     return name
 
 
+class Contents(NamedTuple):
+    """What a launch needs to know of a program."""
+
+    kernels: Mapping[str, ptx.KernelInfo]
+    variables: Mapping[str, ptx.VariableInfo]
+    functions: Collection[str]
+
+
 class LinkedPtx:
-    """PTX modules linked into one program, whose kernels are compiled one at a time."""
+    """PTX modules linked into one program, whose kernels are compiled one at a time.
+
+    With a warm cache, the text is never parsed.
+    """
 
     def __init__(self, units: Sequence[Ptx]) -> None:
         self.units = units
-        programs = [ptx.read(unit.text, unit.name) for unit in units]
-        self.program = programs[0] if len(programs) == 1 else ptx.link(programs)
+        self._digest = cache.digest(part for unit in units for part in unit)
+        self.program: Contents = pickle.loads(cache.cached(["ptx", self._digest], self._describe))
+
+    @cached_property
+    def parsed(self) -> ptx.Program:
+        programs = [ptx.read(unit.text, unit.name) for unit in self.units]
+        return programs[0] if len(programs) == 1 else ptx.link(programs)
+
+    def _describe(self) -> bytes:
+        parsed = self.parsed
+        return pickle.dumps(Contents(parsed.kernels, parsed.variables, parsed.functions))
 
     def thread_ir(self, kernel: str) -> str:
-        return print_module(self.program.lift(kernel))
+        return print_module(self.parsed.lift(kernel))
 
     def vector_ir(self, kernel: str, options: cpu.Options) -> str:
-        return cpu.vector_ir(self.program.lift(kernel), kernel, options)
+        return cpu.vector_ir(self.parsed.lift(kernel), kernel, options)
 
     def assembly(self, kernel: str, options: cpu.Options) -> str:
-        return cpu.assembly(self.program.lift(kernel), kernel, options)
+        return cpu.assembly(self.parsed.lift(kernel), kernel, options)
 
     def compile_for_cpu(self, kernel: str, options: cpu.Options) -> cpu.CpuKernel:
         def build() -> bytes:
-            return cpu.compile_kernel(self.program.lift(kernel), kernel, options).to_bytes()
+            return cpu.compile_kernel(self.parsed.lift(kernel), kernel, options).to_bytes()
 
         with LOCK:
             code = cache.cached(["cpu", self._digest, kernel, options.key()], build)
         return cpu.CpuKernel.from_bytes(code)
-
-    @cached_property
-    def _digest(self) -> str:
-        return cache.digest(part for unit in self.units for part in unit)

@@ -101,13 +101,20 @@ class Device(ABC):
             end.synchronize()
 
     def allocate(
-        self, size: int, kind: Kind = "device", label: str = "", align: int = ALIGNMENT
+        self,
+        size: int,
+        kind: Kind = "device",
+        label: str = "",
+        align: int = ALIGNMENT,
+        writable: bool = True,
     ) -> Allocation:
         """Zeroed memory, which lasts until `ADDRESS_SPACE.free` and the end of earlier work."""
         padding = -size % ALIGNMENT
         address, owner = self.reserve(size + padding or ALIGNMENT, kind, max(align, ALIGNMENT))
         label = label or f"a {kind} allocation"
-        return ADDRESS_SPACE.add(Allocation(address, size, kind, self, owner, label, padding))
+        return ADDRESS_SPACE.add(
+            Allocation(address, size, kind, self, owner, label, padding, writable)
+        )
 
     def copy(
         self, to: int, source: int, size: int, queue: Queue | None = None, keep: object = None

@@ -8,7 +8,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Literal
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal
 
 from softwarp.runtime.errors import UsageError
 
@@ -25,6 +26,7 @@ Kind = Literal["device", "host", "managed", "registered", "borrowed"]
 _SMALLEST_MAPPING = 128 << 10
 _HUGE_PAGE = 2 << 20
 _mapping_numbers = count()
+_start = attrgetter("address")
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +42,7 @@ class Allocation:
     padding: int = 0  # readable bytes past the end
     writable: bool = True  # by kernels
     is_variable: bool = False  # a module frees it, and the program may not
+    view: Any = None  # how the engine knows it, once a launch has needed that
     parameter: int = 0  # the index of the parameter that points to borrowed memory
 
     @property
@@ -85,9 +88,10 @@ def _round_up(number: int, step: int) -> int:
 class Snapshot:
     """The allocations that existed at one moment. Work that holds it keeps them all valid."""
 
-    def __init__(self, allocations: tuple[Allocation, ...]) -> None:
-        self.allocations = allocations
-        self.views: dict[Device, object] = {}  # each device's index of those that it may touch
+    def __init__(self, allocations: list[Allocation], registered: list[Allocation]) -> None:
+        self.allocations = allocations  # in rising order
+        self.registered = registered
+        self.views: dict[Device, Any] = {}  # each device's index of those that it may touch
 
 
 class AddressSpace:
@@ -95,8 +99,7 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self._lock = lock = threading.Lock()
-        self._by_address: dict[int, Allocation] = {}
-        self._addresses: list[int] = []
+        self._allocations: list[Allocation] = []  # in rising order
         self._registered: list[Allocation] = []  # these may overlap anything
         self._abandoned: deque[Allocation] = deque()
         self._snapshot: Snapshot | None = None
@@ -109,8 +112,7 @@ class AddressSpace:
             if allocation.kind == "registered":
                 self._registered.append(allocation)
             else:
-                self._by_address[allocation.address] = allocation
-                insort(self._addresses, allocation.address)
+                insort(self._allocations, allocation, key=_start)
             self._snapshot = None
             self._sweep()
         return allocation
@@ -132,8 +134,8 @@ class AddressSpace:
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds `address`."""
         with self._lock:
-            if index := bisect_right(self._addresses, address):
-                allocation = self._by_address[self._addresses[index - 1]]
+            if index := bisect_right(self._allocations, address, key=_start):
+                allocation = self._allocations[index - 1]
                 if address < allocation.end or address == allocation.address:
                     return allocation
             return next((r for r in self._registered if r.address <= address < r.end), None)
@@ -156,7 +158,7 @@ class AddressSpace:
         if snapshot is None or self._abandoned:
             with self._lock:
                 self._sweep()
-                snapshot = Snapshot((*self._by_address.values(), *self._registered))
+                snapshot = Snapshot(self._allocations.copy(), self._registered.copy())
                 self._snapshot = snapshot
         return snapshot
 
@@ -170,9 +172,9 @@ class AddressSpace:
             self._remove(self._abandoned.popleft())
 
     def _remove(self, allocation: Allocation) -> bool:
-        if self._by_address.get(allocation.address) is allocation:
-            del self._by_address[allocation.address]
-            del self._addresses[bisect_left(self._addresses, allocation.address)]
+        index = bisect_left(self._allocations, allocation.address, key=_start)
+        if self._allocations[index : index + 1] == [allocation]:
+            del self._allocations[index]
         elif allocation in self._registered:
             self._registered.remove(allocation)
         else:

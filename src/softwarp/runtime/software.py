@@ -1,9 +1,8 @@
 """The software GPU: memory of this process, and kernels compiled for its CPU."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import cast
 
 from softwarp.compiler.linked import LOCK, LinkedPtx, choose_cpu
 from softwarp.errors import CompileError
@@ -38,15 +37,21 @@ class SoftwareDevice(Device):
         self._reachable = (self._reachable | {peer}) if allowed else (self._reachable - {peer})
         ADDRESS_SPACE.invalidate()
 
-    def view(self, snapshot: Snapshot) -> engine.AddressMap:
+    def view(self, snapshot: Snapshot) -> list[engine.AddressMap]:
         """The allocations that kernels here may touch."""
-        view = snapshot.views.get(self)
-        if view is None:
-            view = snapshot.views[self] = _address_map(filter(self._reaches, snapshot.allocations))
-        return cast("engine.AddressMap", view)
-
-    def _reaches(self, allocation: Allocation) -> bool:
-        return allocation.kind != "device" or allocation.device in self._reachable
+        maps: list[engine.AddressMap] | None = snapshot.views.get(self)
+        if maps is None:
+            reachable = self._reachable
+            parts = [
+                allocation.view or _own_map(allocation)
+                for allocation in snapshot.allocations
+                if allocation.device in reachable or allocation.kind != "device"
+            ]
+            maps = [_joined(parts)]
+            if snapshot.registered:
+                maps.append(_address_map(snapshot.registered))
+            snapshot.views[self] = maps
+        return maps
 
     def load(self, linked: LinkedPtx, options: LoadOptions) -> Image:
         return _SoftwareImage(self, linked, options)
@@ -71,6 +76,19 @@ def _address_map(allocations: Iterable[Allocation]) -> engine.AddressMap:
     )
 
 
+def _own_map(allocation: Allocation) -> engine.AddressMap:
+    allocation.view = own = _address_map([allocation])
+    return own
+
+
+def _joined(parts: Sequence[engine.AddressMap]) -> engine.AddressMap:
+    """Quickly unite maps of one extent each, which are disjoint and in rising order."""
+    whole = engine.AddressMap(())
+    whole.extents = [part.extents[0] for part in parts]
+    whole.table = b"".join([part.table for part in parts])
+    return whole
+
+
 class _SoftwareImage(Image):
     def __init__(self, device: SoftwareDevice, linked: LinkedPtx, options: LoadOptions) -> None:
         self._device, self._linked, self._options = device, linked, options
@@ -91,12 +109,12 @@ class _SoftwareImage(Image):
     def _place_variables(self) -> None:
         for name, variable in self._linked.program.variables.items():
             label = f"{variable.space} '{name}'"
-            allocation = self._device.allocate(variable.size, "device", label, variable.align)
-            allocation.writable = variable.space != "const"
+            allocation = self._device.allocate(
+                variable.size, "device", label, variable.align, writable=variable.space != "const"
+            )
             allocation.is_variable = True
             self.variables[name] = allocation
             self._addresses[name] = allocation.address
-        ADDRESS_SPACE.invalidate()
 
     def _initialize_variables(self) -> None:
         for name, variable in self._linked.program.variables.items():
@@ -149,9 +167,9 @@ class _SoftwareCode(Code):
             workspace, owner = host_memory(ALIGNMENT)
             extra = Allocation(workspace, ALIGNMENT, "borrowed", None, owner, "the grid's barrier")
             borrowed = [*borrowed, extra]
-        memory = [self._device.view(snapshot)]
+        memory = self._device.view(snapshot)
         if borrowed:
-            memory.append(_address_map(borrowed))
+            memory = [*memory, _address_map(borrowed)]
         services = LaunchServices(self._device.heap, self._output) if self._needs_services else None
         try:
             self._executable.run(parameters, grid, shared, memory, services, timeout, workspace)
