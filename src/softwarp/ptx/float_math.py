@@ -18,8 +18,22 @@ def rounded(b: Builder, operation: str, mode: str, *operands: Value) -> Value:
     return b.call(f"{builtins.ROUNDED}.{operation}.{mode}.{types.suffix(type)}", type, *operands)
 
 
-def _rounded_to_odd(b: Builder, operation: str, *operands: Value) -> Value:
-    down, up = (rounded(b, operation, mode, *operands) for mode in ("rm", "rp"))
+def _sum_to_odd(b: Builder, x: Value, y: Value) -> Value:
+    """x + y, rounded to odd, for numbers far from the limits of their type.
+
+    Knuth's two-sum finds what the addition lost. That is much shorter than directed rounding
+    on a CPU that lacks it.
+    """
+    total = b.fadd(x, y)
+    from_y = b.fsub(total, x)
+    lost = b.fadd(b.fsub(x, b.fsub(total, from_y)), b.fsub(y, from_y))
+    outward, bits = b.fmul(lost, total), as_bits(b, total)
+    truncated = b.sub(bits, b.resize(b.fcmp("olt", outward, 0), bits.type))
+    return b.bitcast(b.or_(truncated, b.resize(b.fcmp("one", outward, 0), bits.type)), x.type)
+
+
+def _fma_to_odd(b: Builder, *operands: Value) -> Value:
+    down, up = (rounded(b, "fma", mode, *operands) for mode in ("rm", "rp"))
     return b.select(b.icmp("eq", b.and_(as_bits(b, down), 1), 0), up, down)
 
 
@@ -32,8 +46,8 @@ def for_narrowing(b: Builder, operation: str, format: Format, *operands: Value) 
     if operation != "fma":
         return rounded(b, operation, "rn", *operands)
     if format is HALF:  # the product is exact
-        return _rounded_to_odd(b, "add", b.fmul(operands[0], operands[1]), operands[2])
-    return _rounded_to_odd(b, "fma", *operands)
+        return _sum_to_odd(b, b.fmul(operands[0], operands[1]), operands[2])
+    return _fma_to_odd(b, *operands)
 
 
 def extremum(b: Builder, operation: str, x: Value, y: Value) -> Value:
