@@ -14,7 +14,9 @@ from softwarp.ptx.instructions import (  # noqa: F401
     logic,
     mbarrier,
     memory,
+    mma,
     moves,
     video,
     warp,
+    wmma,
 )

@@ -5,7 +5,7 @@ from softwarp.ir import builtins
 from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.model import Instruction
 from softwarp.ir.types import I1, I32, VOID
-from softwarp.targets.cpu import abi
+from softwarp.targets.cpu import abi, matrix
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.analysis import READ_LANE, is_uniform
 from softwarp.targets.cpu.code import FULL, MASK, literals, wide
@@ -19,6 +19,8 @@ _NEUTRAL = {"smin": (1 << 31) - 1, "smax": 1 << 31, "umin": -1, "and": -1}
 
 def builtin(context: Context, i: Instruction) -> list[Warped]:
     """Emit a builtin that is not pure, when every lane that takes part is running."""
+    if i.variant.startswith(builtins.MATRIX):
+        return matrix.builtin(context, i)
     name, operands = i.variant, [context[operand] for operand in i.operands]
     if name in builtins.SERVICES:
         return _service(context, i, operands)
