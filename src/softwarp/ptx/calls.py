@@ -19,6 +19,7 @@ from softwarp.ptx.parameters import (
     result_type,
     scatter,
 )
+from softwarp.ptx.source import counted
 from softwarp.ptx.syntax import (
     Address,
     Declaration,
@@ -114,11 +115,11 @@ def emit_call(
     formals, values = signature.parameters, []
     omits_last = bool(formals) and is_unsized(formals[-1]) and len(arguments) == len(formals) - 1
     if len(arguments) + omits_last != len(formals):
-        count = len(formals)
-        raise frame.error(f"'{signature.name}' takes {count} arguments, found {len(arguments)}")
+        wanted = counted(len(formals), "argument")
+        raise frame.error(f"'{signature.name}' takes {wanted}, found {len(arguments)}")
     if len(results) != len(signature.results):
-        count = len(signature.results)
-        raise frame.error(f"'{signature.name}' gives {count} results, found {len(results)}")
+        wanted = counted(len(signature.results), "result")
+        raise frame.error(f"'{signature.name}' gives {wanted}, found {len(results)}")
     for formal, operand in zip(formals, arguments, strict=False):
         values += _pass(frame, formal, operand)
     if omits_last:

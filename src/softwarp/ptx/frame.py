@@ -200,7 +200,7 @@ class Frame:
             found = self.find(operand)
             if isinstance(found, Declaration) and found.space == "reg" and found.lanes > 1:
                 elements = [Selected(operand, str(index)) for index in range(found.lanes)]
-            elif not found and operand in special_registers.VECTORS:
+            elif count and not found and operand in special_registers.VECTORS:
                 elements = [Selected(operand, component) for component in "xyzw"]
         if count is not None and len(elements) != count:
             wanted = f"{count} elements" if count > 1 else "a scalar"

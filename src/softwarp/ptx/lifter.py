@@ -20,12 +20,14 @@ from softwarp.ir.model import (
 )
 from softwarp.ir.types import I8, I32, I64, PTR, VOID, Type
 from softwarp.ptx import calls, syntax, unsupported
+from softwarp.ptx.collector import paused_collector
 from softwarp.ptx.datatypes import ADDRESS_SPACES, OPAQUE_TYPES
 from softwarp.ptx.frame import Frame
 from softwarp.ptx.linker import Symbol, Symbols
 from softwarp.ptx.locations import Locations
 from softwarp.ptx.operation import Operation
 from softwarp.ptx.parameters import piece_types, result_type
+from softwarp.ptx.source import counted
 from softwarp.ptx.syntax import Declaration, Label, Relocation, Statement, Targets
 from softwarp.ptx.table import Form, forms_of
 
@@ -42,8 +44,9 @@ def lift(symbols: Symbols, kernel: syntax.Function) -> Module:
     if unsupported.needs_clusters(kernel):
         raise symbols.error(kernel, "this kernel needs thread block clusters: not supported")
     lifter = ModuleLifter(symbols)
-    lifter.declare(kernel)
-    lifter.finish()
+    with paused_collector():
+        lifter.declare(kernel)
+        lifter.finish()
     return lifter.module
 
 
@@ -235,6 +238,6 @@ def _no_form(frame: Frame, forms: list[Form], found: int) -> CompileError:
     spelling = frame.statement.spelling
     if not forms:
         return frame.error(unsupported.explain(spelling))
-    counts = sorted({count for form in forms for count in form.row.operand_counts})
-    wanted = " or ".join(map(str, counts)) + (" operand" if counts == [1] else " operands")
+    *fewer, most = sorted({count for form in forms for count in form.row.operand_counts})
+    wanted = " or ".join([*map(str, fewer), counted(most, "operand")])
     return frame.error(f"'{spelling}' takes {wanted}, found {found}")

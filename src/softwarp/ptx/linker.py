@@ -15,7 +15,7 @@ class Symbols:
     def __init__(self, modules: Sequence[Module]) -> None:
         self.names: dict[Symbol, str] = {}
         self._homes: dict[Symbol, Module] = {}
-        self._owners: dict[Symbol, Function] = {}
+        self._neighbours: dict[Symbol, dict[str, Declaration]] = {}  # in one function
         self._exported: dict[str, Symbol] = {}
         self._uses: Counter[str] = Counter()
         private = []
@@ -33,8 +33,10 @@ class Symbols:
         for symbol in exported + sorted(private, key=lambda symbol: not _is_kernel(symbol)):
             self._name(symbol)
         for function in [symbol for symbol in self.names if isinstance(symbol, Function)]:
+            neighbours = {variable.name: variable for variable in function.variables}
             for variable in function.variables:
-                self._homes[variable], self._owners[variable] = self._homes[function], function
+                self._homes[variable] = self._homes[function]
+                self._neighbours[variable] = neighbours
                 self._name(variable)
 
     def home(self, symbol: Symbol) -> Module:
@@ -49,9 +51,9 @@ class Symbols:
 
     def target(self, variable: Declaration, name: str) -> Symbol:
         """What a name in the initializer of `variable` refers to."""
-        neighbours = self._owners[variable].variables if variable in self._owners else []
-        found = next((other for other in neighbours if other.name == name), None)
-        symbol = found or self.find(self.home(variable), name)
+        symbol = self._neighbours.get(variable, {}).get(name) or self.find(
+            self.home(variable), name
+        )
         if isinstance(symbol, Function):
             return symbol
         if not symbol or not symbol.is_defined:

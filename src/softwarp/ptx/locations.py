@@ -5,9 +5,13 @@ import re
 from softwarp.ir.model import Location
 from softwarp.ptx.syntax import Module, SourceLine, Statement
 
-_LIBRARY_FILE = re.compile(
-    r"/(?:cuda(?:-[\d.]+)?|nvidia|cccl|clang|usr|targets)/(?:.*/)?include/|/site-packages/|\b__nv_"
-)
+_TOOLKIT = re.compile(r"/(?:cuda(?:-[\d.]+)?|nvidia|cccl|clang|usr|targets)/")
+
+
+def _is_own(path: str) -> bool:
+    """Whether a file is the user's, and not of a toolkit, a Python package or NVRTC itself."""
+    before_headers = "".join(path.rpartition("/include/")[:2])
+    return not (_TOOLKIT.search(before_headers) or "/site-packages/" in path or "__nv_" in path)
 
 
 class Locations:
@@ -16,7 +20,7 @@ class Locations:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._chosen: dict[SourceLine, Location | None] = {}
-        self._is_own = {n: not _LIBRARY_FILE.search(path) for n, path in module.files.items()}
+        self._is_own = {n: _is_own(path) for n, path in module.files.items()}
 
     def of(self, statement: Statement) -> Location:
         origin, source = statement.origin, self._module.source

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from softwarp.errors import CompileError
 from softwarp.ptx import limits
+from softwarp.ptx.collector import paused_collector
 from softwarp.ptx.declarations import SPACES, DeclarationParser
 from softwarp.ptx.operands import UsualOperands, parse_operands
 from softwarp.ptx.scanner import NAME, Scanner
@@ -61,7 +62,8 @@ def parse(text: str, name: str) -> Module:
     if len(text) > limits.SOURCE_CHARACTERS:
         limit = limits.SOURCE_CHARACTERS >> 20
         raise CompileError(f"{name}: error: the module is larger than the limit of {limit} MiB")
-    return _Parser(Source(text.removeprefix("\ufeff").rstrip("\0"), name)).parse()
+    with paused_collector():
+        return _Parser(Source(text.removeprefix("\ufeff").rstrip("\0"), name)).parse()
 
 
 class _Parser:

@@ -9,6 +9,10 @@ from softwarp.errors import CompileError
 _EXCERPT_WIDTH = 100
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 class Source:
     def __init__(self, text: str, name: str) -> None:
         self.text = text

@@ -102,7 +102,8 @@ def _held_parameter(op: Operation, size: int) -> tuple[Pieces, int] | None:
     if not 0 <= operand.offset <= max(found[0].size, 4) - size:
         raise op.error(f"this access is outside the {found[0].size} bytes of the parameter", "a")
     function = op.frame.function
-    if op.opcode == "st" and function.is_kernel and found[0] in function.parameters:
+    is_formal = function.scope.names.get(found[0].name) is found[0]
+    if op.opcode == "st" and function.is_kernel and is_formal:
         raise op.error("a kernel's parameters are read-only", "a")
     return found[1], operand.offset
 
