@@ -5,7 +5,8 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from softwarp.errors import CompileError, Error
@@ -21,7 +22,7 @@ def isolated(function: Callable[..., Result], *arguments: object, name: str) -> 
         [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
         input=pickle.dumps((function, arguments)),
         capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
     )
     if child.returncode:
         raise CompileError(f"{name}: error: {_complaint(child)}")
@@ -29,6 +30,15 @@ def isolated(function: Callable[..., Result], *arguments: object, name: str) -> 
     if isinstance(result, Error):
         raise result
     return result
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Add the file's name to the errors of passes and targets, which do not know it."""
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"{name}: error: {error}") from None
 
 
 def serve() -> None:

@@ -2,13 +2,12 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from softwarp.compiler.cache import cached
-from softwarp.compiler.child import isolated
+from softwarp.compiler.child import isolated, naming
 from softwarp.errors import CompileError
 from softwarp.ir.llvm import Unit
 from softwarp.ir.model import Module
@@ -73,25 +72,17 @@ def _compile(source: bytes, name: str, target: str, level: int, own_lines: bool)
     module = _read(source, name)
     if own_lines and not source.startswith(BITCODE_MAGICS):
         add_source_lines(module, source.decode(errors="surrogateescape"), name)
-    with _naming(name):
+    with naming(name):
         convert_to_nvvm(module)
         return nvptx.assembly(_link_libdevice(module), target, level)
 
 
 def _run_passes(source: bytes, name: str, passes: list[str]) -> str:
     module = _read(source, name)
-    with _naming(name):
+    with naming(name):
         for pass_name in passes:
             PASSES[pass_name](module)
     return str(Unit(print_module(module)))
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise CompileError(f"{name}: error: {error}") from None
 
 
 def _architecture(module: Module) -> str:

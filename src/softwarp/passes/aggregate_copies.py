@@ -44,6 +44,7 @@ def lower_aggregate_copies(module: Module) -> None:
         return NOTHING
 
     rewrite(module, lower)
+    module.functions = {n: f for n, f in module.functions.items() if not _INTRINSIC.match(n)}
 
 
 def form_copy_intrinsics(module: Module) -> None:

@@ -31,7 +31,9 @@ _PRECISE = (b"__CUDA_PREC_DIV", b"__CUDA_PREC_SQRT")
 
 def machine(target: str) -> Machine:
     if target not in TARGETS:
-        raise CompileError(f"unknown target '{target}'; NVIDIA targets are {', '.join(TARGETS)}")
+        raise CompileError(
+            f"error: there is no target '{target}'; NVIDIA's are {', '.join(TARGETS)}"
+        )
     version = 90 if target.startswith(("sm_88", "sm_110")) else 88
     return Machine(TRIPLE, target, f"+ptx{version}")
 

@@ -1,0 +1,250 @@
+"""Thread IR's builtins in terms of AMD's. In a wave of 64 lanes, each half is a warp."""
+
+from collections.abc import Callable
+from functools import partial
+
+from softwarp.errors import CompileError
+from softwarp.ir import builtins, types
+from softwarp.ir.builtins import CONSTANT, SHARED, WARP_SIZE
+from softwarp.ir.model import (
+    Block,
+    Constant,
+    Instruction,
+    Literal,
+    Node,
+    Value,
+    Variable,
+    constant,
+)
+from softwarp.ir.types import F32, I1, I16, I32, I64, PTR, VOID, Type
+from softwarp.passes.rewriting import NOTHING, Rewriter, where
+from softwarp.targets.amdgpu.rounding import rounded
+
+_SCOPES = {"block": "workgroup", "device": "agent", "": ""}
+# Offsets among the hidden kernel arguments, and in the dispatch packet.
+_BLOCK_COUNTS, _GROUP_SIZES, _GROUP_SEGMENT_SIZE = 0, 12, 28
+_NEUTRAL = {"smin": 2**31 - 1, "smax": -(2**31), "umin": -1, "and": -1}
+_MISSING = {
+    builtins.BARRIER_ARRIVE: "arriving at a barrier without waiting (bar.arrive)",
+    builtins.CLOCK: "the clock (%clock, %globaltimer)",
+    builtins.CORE_INDEX: "%smid",
+    builtins.CORE_COUNT: "%nsmid",
+    builtins.LAUNCH_INDEX: "%gridid",
+    builtins.GRID_WORKSPACE: "synchronizing a grid",
+    builtins.IS_CONSTANT: "isspacep.const",
+    "vprintf": "printf (vprintf)",
+    "__assertfail": "assert (__assertfail)",
+}
+
+
+class Lowering:
+    def __init__(self, target: str, lanes: int) -> None:
+        self.target = target
+        self.lanes = lanes
+
+    def __call__(self, builder: Rewriter, instruction: Instruction) -> Value | None:
+        if instruction.ordering:
+            instruction.scope = _SCOPES[instruction.scope]
+        name = instruction.callee
+        if not name or name.startswith("llvm.") or name == builtins.EXIT:
+            return None
+        if builder.module.functions[name].blocks:
+            return None
+        if name.startswith(builtins.ROUNDED):
+            operation, mode = name.split(".")[2:4]
+            return rounded(builder, operation, mode, instruction.arguments)
+        if name not in _BUILTINS:
+            raise self.missing(builder, instruction, _MISSING.get(name, f"'{name}'"))
+        if name in (builtins.BARRIER, builtins.BARRIER_COUNT):
+            count = instruction.arguments[1]
+            if not isinstance(count, Constant) or count.bits:
+                raise self.missing(builder, instruction, "a barrier (bar.sync) with a thread count")
+        return _BUILTINS[name](_Thread(builder, self.lanes), *instruction.arguments)
+
+    def missing(self, builder: Rewriter, instruction: Instruction, what: str) -> CompileError:
+        if instruction.callee.startswith(builtins.MATRIX):
+            what = f"the matrix operation {what} (mma, wmma, ldmatrix)"
+        place = where(builder.function, instruction)
+        return CompileError(f"{what} is not supported on {self.target}, {place}")
+
+
+class _Thread:
+    """One method for each builtin."""
+
+    def __init__(self, builder: Rewriter, lanes: int) -> None:
+        self.builder = builder
+        self.lanes = lanes
+
+    def amd(self, name: str, result: Type, *arguments: Value) -> Value:
+        return self.builder.call(f"llvm.amdgcn.{name}", result, *arguments)
+
+    def field(self, record: str, offset: int, type: Type) -> Value:
+        builder = self.builder
+        pointer = builder.offset(self.amd(record, types.pointer(CONSTANT)), offset)
+        value = builder.load(type, pointer, type.bits // 8, metadata=(("invariant.load", Node()),))
+        return builder.resize(value, I32)
+
+    def thread_index(self, axis: int) -> Value:
+        return self.amd(f"workitem.id.{'xyz'[axis]}", I32)
+
+    def block_index(self, axis: int) -> Value:
+        return self.amd(f"workgroup.id.{'xyz'[axis]}", I32)
+
+    def block_size(self, axis: int) -> Value:
+        return self.field("implicitarg.ptr", _GROUP_SIZES + 2 * axis, I16)
+
+    def grid_size(self, axis: int) -> Value:
+        return self.field("implicitarg.ptr", _BLOCK_COUNTS + 4 * axis, I32)
+
+    def wave_lane(self) -> Value:
+        everyone = constant(I32, -1)
+        lane = self.amd("mbcnt.lo", I32, everyone, constant(I32, 0))
+        return self.amd("mbcnt.hi", I32, everyone, lane) if self.lanes > WARP_SIZE else lane
+
+    def first_lane(self) -> Value:
+        """Where this thread's warp starts in its wave."""
+        if self.lanes == WARP_SIZE:
+            return constant(I32, 0)
+        return self.builder.and_(self.wave_lane(), WARP_SIZE)
+
+    def lane_index(self) -> Value:
+        return self.builder.and_(self.wave_lane(), WARP_SIZE - 1)
+
+    def warp_index(self) -> Value:
+        builder, number = self.builder, self.thread_index(2)
+        for axis in (1, 0):
+            number = builder.add(
+                builder.mul(number, self.block_size(axis)), self.thread_index(axis)
+            )
+        return builder.lshr(number, 5)
+
+    def static_shared_size(self) -> Value:
+        return self.amd("groupstaticsize", I32)
+
+    def dynamic_shared_size(self) -> Value:
+        total = self.field("dispatch.ptr", _GROUP_SEGMENT_SIZE, I32)
+        return self.builder.sub(total, self.static_shared_size())
+
+    def is_in(self, address: Value, space: str) -> Value:
+        return self.amd(f"is.{space}", I1, self.builder.cast("inttoptr", address, PTR))
+
+    def synchronize(self, barrier: str, scope: str) -> Value:
+        self.builder.emit(VOID, "fence", [], ordering="release", scope=scope)
+        self.amd(barrier, VOID)
+        self.builder.emit(VOID, "fence", [], ordering="acquire", scope=scope)
+        return NOTHING
+
+    def barrier(self, *unused: Value) -> Value:
+        """Barriers that all wait for the whole block need no separate numbers."""
+        return self.synchronize("s.barrier", "workgroup")
+
+    def barrier_count(self, number: Value, count: Value, vote: Value) -> Value:
+        builder, name = self.builder, "softwarp.votes"
+        fresh = Variable(types.pointer(SHARED), name, I32, Literal(I32, "undef"), 4, "internal")
+        votes = builder.module.variables.setdefault(name, fresh)
+        atomic = {"ordering": "monotonic", "scope": "workgroup"}
+        self.barrier()  # until here, a thread may still be reading the last count
+        builder.store(constant(I32, 0), votes, 4, **atomic)
+        self.barrier()
+        builder.emit(
+            I32, "atomicrmw", [votes, builder.resize(vote, I32)], variant="add", align=4, **atomic
+        )
+        self.barrier()
+        return builder.load(I32, votes, 4, **atomic)
+
+    def warp_sync(self, members: Value) -> Value:
+        return self.synchronize("wave.barrier", "wavefront")
+
+    def ballot(self, members: Value, vote: Value) -> Value:
+        builder, mask = self.builder, types.integer(self.lanes)
+        votes = self.amd(f"ballot.{mask}", mask, vote)
+        votes = builder.lshr(votes, builder.resize(self.first_lane(), mask))
+        return builder.and_(builder.resize(votes, I32), members)
+
+    def active_mask(self) -> Value:
+        return self.ballot(constant(I32, -1), constant(I1, 1))
+
+    def shuffle(self, members: Value, value: Value, lane: Value) -> Value:
+        address = self.builder.shl(self.builder.or_(lane, self.first_lane()), 2)
+        return self.amd("ds.bpermute", I32, address, value)
+
+    def fold_lanes(
+        self, members: Value, start: int, combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        """Apply ``combine(result, lane)`` for each member. Every lane loops alike."""
+        builder = self.builder
+        present = self.ballot(members, constant(I1, 1))
+        before, body, after = builder.block, Block("lanes"), Block("lanes.done")
+        builder.jump(body)
+        builder.start(body)
+        lane, partial_result = builder.phi(I32, "lane"), builder.phi(I32)
+        is_member = builder.resize(builder.lshr(present, lane), I1)
+        result = builder.select(is_member, combine(partial_result, lane), partial_result)
+        following = builder.add(lane, 1)
+        builder.branch(builder.icmp("ult", following, WARP_SIZE), body, after)
+        lane.operands, lane.blocks = [constant(I32, 0), following], [before, body]
+        partial_result.operands = [constant(I32, start), result]
+        partial_result.blocks = [before, body]
+        builder.start(after)
+        return result
+
+    def match(self, members: Value, value: Value) -> Value:
+        builder = self.builder
+        halves = builder.unpack(builder.bitcast(value, types.vector(I32, 2)))
+
+        def add_if_same(same: Value, lane: Value) -> Value:
+            theirs = [self.shuffle(members, half, lane) for half in halves]
+            whole = builder.bitcast(builder.pack(types.vector(I32, 2), theirs), I64)
+            is_same = builder.resize(builder.icmp("eq", whole, value), I32)
+            return builder.or_(same, builder.shl(is_same, lane))
+
+        return self.fold_lanes(members, 0, add_if_same)
+
+    def reduce(self, members: Value, value: Value, operation: str) -> Value:
+        builder = self.builder
+        apply = builder.intrinsic if operation.endswith(("min", "max")) else builder.binary
+
+        def combine(result: Value, lane: Value) -> Value:
+            return apply(operation, result, self.shuffle(members, value, lane))
+
+        return self.fold_lanes(members, _NEUTRAL.get(operation, 0), combine)
+
+    def rsqrt(self, x: Value) -> Value:
+        """The instruction takes a subnormal number for zero, so such a number is scaled."""
+        builder = self.builder
+        is_tiny = builder.fcmp("olt", x, 2.0**-126)
+        root = self.amd("rsq.f32", F32, builder.select(is_tiny, builder.fmul(x, 2.0**24), x))
+        return builder.select(is_tiny, builder.fmul(root, 2.0**12), root)
+
+
+_POSITIONS = {
+    builtins.THREAD_INDEX: _Thread.thread_index,
+    builtins.BLOCK_INDEX: _Thread.block_index,
+    builtins.BLOCK_SIZE: _Thread.block_size,
+    builtins.GRID_SIZE: _Thread.grid_size,
+}
+_BUILTINS: dict[str, Callable[..., Value]] = {
+    **{
+        f"{name}.{letter}": partial(method, axis=axis)
+        for name, method in _POSITIONS.items()
+        for axis, letter in enumerate("xyz")
+    },
+    builtins.LANE_INDEX: _Thread.lane_index,
+    builtins.WARP_INDEX: _Thread.warp_index,
+    builtins.STATIC_SHARED_SIZE: _Thread.static_shared_size,
+    builtins.DYNAMIC_SHARED_SIZE: _Thread.dynamic_shared_size,
+    builtins.IS_SHARED: partial(_Thread.is_in, space="shared"),
+    builtins.IS_LOCAL: partial(_Thread.is_in, space="private"),
+    builtins.BARRIER: _Thread.barrier,
+    builtins.BARRIER_COUNT: _Thread.barrier_count,
+    builtins.ACTIVE_MASK: _Thread.active_mask,
+    builtins.WARP_SYNC: _Thread.warp_sync,
+    builtins.SHUFFLE: _Thread.shuffle,
+    builtins.BALLOT: _Thread.ballot,
+    builtins.MATCH: _Thread.match,
+    **{
+        f"{builtins.REDUCE}.{operation}": partial(_Thread.reduce, operation=operation)
+        for operation in builtins.REDUCTIONS
+    },
+    builtins.RSQRT: _Thread.rsqrt,
+}
