@@ -1,0 +1,68 @@
+"""AMDGPU IR from clang runs, with the results that AMD's manuals give for its builtins."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from outside import need
+
+import softwarp
+
+
+@pytest.fixture(
+    scope="module", params=["-O0 -mcpu=gfx1030 -mcode-object-version=4", "-O2 -mcpu=gfx1200"]
+)
+def module(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("amd") / "builtins.bc"
+    options = [
+        "--target=amdgcn-amd-amdhsa",
+        "-nogpulib",
+        "-emit-llvm",
+        "-c",
+        *request.param.split(),
+    ]
+    source = Path(__file__).with_name("amd_builtins.c")
+    subprocess.run([need("clang-22"), *options, source, "-o", path], check=True)
+    return softwarp.load(path)
+
+
+def run(module, name, array, grid=1, block=32):
+    on_device = softwarp.to_device(array)
+    module.kernel(name).launch(on_device, grid=grid, block=block)
+    return on_device.numpy()
+
+
+def test_launch(module):
+    out = run(module, "launch", np.zeros(6, np.uint32), grid=(2, 3, 4), block=(5, 3, 2))
+    assert out.tolist() == [5, 3, 2, 10, 9, 8]
+
+
+def test_wave(module):
+    out = run(module, "wave", np.zeros((32, 10), np.int64))
+    for lane in range(3, 32):
+        sources = [(lane + 1) % 32, lane ^ 1, lane ^ 3]
+        assert out[lane].tolist() == [
+            0xFFFFFFF8,
+            sum(1 << n for n in range(5, 32, 5)),
+            0xC0000000,
+            7 + (0xF0F0F0F0 & ((1 << lane) - 1)).bit_count(),
+            103,
+            109,
+            *(100 + source if source >= 3 else 0 for source in sources),
+            131,
+        ]
+
+
+def test_math(module):
+    x = (np.float32(0.1) + np.arange(8, dtype=np.float32)).astype(float)
+    expected = [1 / x, x**-0.5, x**0.5, np.log2(x), 2**x, np.sin(x * np.pi / 4)]
+    expected += [x.clip(2, 5), np.exp(x), np.log(x)]
+    out = run(module, "math", np.zeros((8, 9), np.float32), block=8)
+    assert_allclose(out.T, expected, rtol=4e-7)
+
+
+def test_pointers_of_32_bits(module):
+    links = run(module, "pointers", np.ones((32, 2), np.int32))
+    assert_array_equal(links[:, 1], 132 - np.arange(32))
