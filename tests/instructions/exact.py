@@ -89,7 +89,9 @@ def rounded(x, type, mode="rn", ftz=False, finite=False):
     if x == 0:
         return sign
     above, below = abs(x).as_integer_ratio()
-    exponent = max(_exponent(above, below), layout.lowest)
+    exponent = _exponent(above, below)
+    if not ftz:  # else rounding knows no lowest exponent, and the flush comes after it
+        exponent = max(exponent, layout.lowest)
     digits = _digits(above, below, exponent - layout.fraction, mode, negative)
     magnitude = ((exponent - layout.lowest) << layout.fraction) + digits
     if ftz and magnitude < 1 << layout.fraction:

@@ -102,6 +102,8 @@ def to_float_model(words):
 
     def model(a):
         x = a if is_integer(source) else value(a, source, flushes[source])
+        if mode == "rna" and math.isnan(x):  # what ptxas 13 computes for constants
+            return (a >> 13) - ("satfinite" in words) << 13
         if words[1] in TO_WHOLE and math.isfinite(x):
             x = math.copysign(TO_WHOLE[words[1]](x), x)
         bits = rounded(clamped(x, words), target, mode, flushes[target], "satfinite" in words)

@@ -15,6 +15,11 @@ PI = math.pi
 KNOWN = [
     ("mul.ftz.f32", -(2.0**-126), 0.25, 0x80000000),
     ("mul.f32", -(2.0**-126), 0.25, 0x80200000),
+    ("mul.ftz.f32", 0x00800000, 0x3F7FFFFF, 0.0),
+    ("mul.f32", 0x00800000, 0x3F7FFFFF, 0x00800000),
+    ("mul.ftz.f32", 0x00800001, 0x3F7FFFFE, 0x00800000),
+    ("cvt.rna.tf32.f32", 0x7F800001, 0x7F800000),
+    ("cvt.rna.satfinite.tf32.f32", 0xFFC00001, 0xFFBFE000),
     ("max.f32", 0.0, math.nan, 0.0),
     ("max.NaN.f32", 0.0, math.nan, 0x7FFFFFFF),
     ("min.f32", 0.0, -0.0, -0.0),

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from softwarp.ir.builder import Builder
-from softwarp.ir.model import Constant, Instruction, Value, constant
+from softwarp.ir.model import Instruction, Value, constant
 from softwarp.ir.types import F16, F32, F64, I1, I8, I16, I32, Type, integer
 
 # Truncate, and set the last bit if anything was lost. A second rounding that drops two or more
@@ -65,7 +65,7 @@ HALF, BFLOAT, SINGLE, DOUBLE = Format(5, 10), Format(8, 7), Format(8, 23), Forma
 E4M3, E5M2 = Format(4, 3, has_infinity=False), Format(5, 2)
 FORMATS = {"e4m3": E4M3, "e5m2": E5M2, "f16": HALF, "bf16": BFLOAT, "f32": SINGLE, "f64": DOUBLE}
 
-TF32 = Format(8, 10)  # held in the high bits of 32
+_TF32_FRACTION_BITS = 10
 
 
 def elements_of(type: str) -> tuple[Format, int]:
@@ -103,31 +103,30 @@ def join(b: Builder, parts: list[Value]) -> Value:
 
 def flush_bits(b: Builder, bits: Value, format: Format) -> Value:
     """`bits`, with a subnormal number replaced by the zero of its sign."""
-    if _is_flushed(bits, format):
-        return bits
-    is_tiny = b.icmp("eq", b.and_(bits, format.infinity), 0)
-    return b.select(is_tiny, b.and_(bits, format.sign), bits)
+    if isinstance(bits, Instruction) and bits.name == _flushed_name(format):
+        return bits  # true of most operands in a kernel that was built for fast math
+    return _zero_if(b, b.icmp("eq", b.and_(bits, format.infinity), 0), bits, format)
 
 
-def _is_flushed(bits: Value, format: Format) -> bool:
-    """Whether `flush_bits` made `bits`, as it did most operands of a kernel built for fast math."""
-    match bits:
-        case Instruction(op="select", operands=[Instruction(variant="eq") as test, sign, source]):
-            exponent, zero = test.operands
-            return (
-                isinstance(zero, Constant)
-                and zero.bits == 0
-                and _is_masked(exponent, source, format.infinity)
-                and _is_masked(sign, source, format.sign)
-            )
-    return False
+def flush_result(b: Builder, bits: Value, doubled: Value, format: Format) -> Value:
+    """`flush_bits` for a rounded result, given the bits of twice it, rounded the same way.
+
+    A GPU rounds as if the exponent had no lower limit, and then flushes. That also takes some
+    numbers that the coarser spacing of the subnormals would round up to a normal one.
+    """
+    is_tiny = b.icmp("eq", b.and_(doubled, format.infinity - format.smallest_normal), 0)
+    return _zero_if(b, is_tiny, bits, format)
 
 
-def _is_masked(value: Value, source: Value, mask: int) -> bool:
-    match value:
-        case Instruction(op="and", operands=[masked, Constant() as applied]):
-            return masked is source and applied.bits == mask
-    return False
+def _zero_if(b: Builder, is_tiny: Value, bits: Value, format: Format) -> Value:
+    flushed = b.select(is_tiny, b.and_(bits, format.sign), bits)
+    if isinstance(flushed, Instruction):
+        flushed.name = _flushed_name(format)
+    return flushed
+
+
+def _flushed_name(format: Format) -> str:
+    return f"flushed.e{format.exponent_bits}"
 
 
 def flush(b: Builder, value: Value) -> Value:
@@ -200,11 +199,27 @@ def encode(b: Builder, value: Value, format: Format, mode: str = "rn") -> Value:
     return b.resize(b.select(is_nan(b, value), format.nan, word), format.storage)
 
 
-def round_to_tf32(b: Builder, value: Value, mode: str) -> Value:
-    """The bits of a `float` with ten bits of fraction."""
-    dropped = SINGLE.fraction_bits - TF32.fraction_bits
-    bits = _add_rounding(b, as_bits(b, value), dropped, mode)
-    return b.and_(b.select(is_nan(b, value), SINGLE.nan, bits), -1 << dropped)
+def encode_flushed(b: Builder, value: Value, format: Format, mode: str = "rn") -> Value:
+    """`encode`, with a zero of the same sign for a subnormal result."""
+    bits, doubled = (encode(b, x, format, mode) for x in (value, b.fadd(value, value)))
+    return flush_result(b, bits, doubled, format)
+
+
+def round_to_tf32(b: Builder, value: Value, mode: str, finite: bool) -> Value:
+    """The bits of a `float` with ten bits of fraction.
+
+    For "rna", `ptxas` writes integer arithmetic, whose treatment of NaN this follows: the payload
+    is cut short, and `finite` takes one step down from it as from infinity.
+    """
+    dropped, bits = SINGLE.fraction_bits - _TF32_FRACTION_BITS, as_bits(b, value)
+    lost = is_nan(b, value)
+    bits = b.select(lost, bits, _add_rounding(b, bits, dropped, mode))
+    if finite:
+        is_beyond = b.icmp("eq", b.and_(bits, SINGLE.infinity), SINGLE.infinity)
+        bits = b.select(is_beyond, b.sub(bits, 1 << dropped), bits)
+    if mode != "rna":
+        bits = b.select(lost, SINGLE.nan, bits)
+    return b.and_(bits, -1 << dropped)
 
 
 def limit_to_finite(b: Builder, value: Value, format: Format) -> Value:

@@ -3,7 +3,16 @@
 from softwarp.ir import builtins, types
 from softwarp.ir.builder import Builder
 from softwarp.ir.model import Value
-from softwarp.ptx.float_formats import HALF, Format, as_bits, decode, encode
+from softwarp.ptx.float_formats import (
+    HALF,
+    Format,
+    as_bits,
+    decode,
+    encode,
+    flush,
+    flush_result,
+    format_of,
+)
 
 
 def rounded(b: Builder, operation: str, mode: str, *operands: Value) -> Value:
@@ -16,6 +25,19 @@ def rounded(b: Builder, operation: str, mode: str, *operands: Value) -> Value:
         return rounded(b, "add", mode, operands[0], b.fneg(operands[1]))
     type = operands[0].type
     return b.call(f"{builtins.ROUNDED}.{operation}.{mode}.{types.suffix(type)}", type, *operands)
+
+
+def rounded_and_flushed(b: Builder, operation: str, mode: str, *operands: Value) -> Value:
+    """`rounded`, with a zero of the same sign for a subnormal result."""
+    result = rounded(b, operation, mode, *operands)
+    if operation not in ("mul", "div", "fma"):  # a subnormal result is exact, or impossible
+        return flush(b, result)
+    first, second, *addend = operands
+    doubled = rounded(
+        b, operation, mode, b.fadd(first, first), second, *(b.fadd(x, x) for x in addend)
+    )
+    bits = flush_result(b, as_bits(b, result), as_bits(b, doubled), format_of(result.type))
+    return b.bitcast(bits, result.type)
 
 
 def _sum_to_odd(b: Builder, x: Value, y: Value) -> Value:

@@ -6,13 +6,11 @@ from softwarp.ir.types import I32
 from softwarp.ptx.datatypes import IR_TYPES, bits_of, is_signed
 from softwarp.ptx.float_formats import (
     FORMATS,
-    SINGLE,
-    TF32,
     decode_all,
     elements_of,
     encode,
+    encode_flushed,
     encode_integer,
-    flush_bits,
     join,
     limit_to_finite,
     relu,
@@ -95,10 +93,8 @@ def _float_from_float(op: Operation) -> None:
         value = b.intrinsic(_TO_WHOLE_NUMBER[op["irnd"]], value)
     if op["sat"]:
         value = saturate(b, value)
-    bits = encode(b, value, FORMATS[target], op["frnd"] or "rn")
-    if op["ftz"] and target == "f32" != op["atype"]:
-        bits = flush_bits(b, bits, SINGLE)
-    _write(op, bits)
+    narrow = encode_flushed if op["ftz"] and target == "f32" != op["atype"] else encode
+    _write(op, narrow(b, value, FORMATS[target], op["frnd"] or "rn"))
 
 
 @table.row(
@@ -129,9 +125,7 @@ def _tf32_from_float(op: Operation) -> None:
     b, (value,) = op.builder, _read_numbers(op)
     if op["relu"]:
         value = relu(b, value)
-    if op["satfinite"]:
-        value = limit_to_finite(b, value, TF32)
-    _write(op, round_to_tf32(b, value, op["frnd"]))
+    _write(op, round_to_tf32(b, value, op["frnd"], bool(op["satfinite"])))
 
 
 @table.row("cvt.pack.sat.dtype.s32 d, a, b", dtype="u16 s16")

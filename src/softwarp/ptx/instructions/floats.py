@@ -10,7 +10,7 @@ from softwarp.ir.model import Value, constant
 from softwarp.ir.types import F32, F64
 from softwarp.ptx import approximations
 from softwarp.ptx.float_formats import as_bits, flush, format_of, is_nan, saturate
-from softwarp.ptx.float_math import extremum, rounded
+from softwarp.ptx.float_math import extremum, rounded, rounded_and_flushed
 from softwarp.ptx.operation import Operation
 from softwarp.ptx.table import Table
 
@@ -24,10 +24,15 @@ def _sources(op: Operation) -> list[Value]:
     return [flush(op.builder, value) for value in values] if op["ftz"] else values
 
 
-def _finish(op: Operation, result: Value) -> None:
-    if op["ftz"]:
-        result = flush(op.builder, result)
-    op.write("d", saturate(op.builder, result) if op["sat"] else result)
+def _calculate(op: Operation, operation: str, *operands: Value) -> None:
+    b, mode = op.builder, op["rnd"] or "rn"
+    if not op["ftz"]:
+        result = rounded(b, operation, mode, *operands)
+    elif op["approx"] or op["full"]:
+        result = flush(b, rounded(b, operation, mode, *operands))
+    else:
+        result = rounded_and_flushed(b, operation, mode, *operands)
+    op.write("d", saturate(b, result) if op["sat"] else result)
 
 
 @table.row(
@@ -53,15 +58,14 @@ def _finish(op: Operation, result: Value) -> None:
     type="f64",
 )
 def _arithmetic(op: Operation) -> None:
-    operation = "fma" if op.opcode == "mad" else op.opcode
-    _finish(op, rounded(op.builder, operation, op["rnd"] or "rn", *_sources(op)))
+    _calculate(op, "fma" if op.opcode == "mad" else op.opcode, *_sources(op))
 
 
 @table.row("rcp.rnd{.ftz}.type d, a", type="f32 f64")
 @table.row("rcp.approx{.ftz}.type d, a", type="f32")
 def _reciprocal(op: Operation) -> None:
     (x,) = _sources(op)
-    _finish(op, rounded(op.builder, "div", op["rnd"] or "rn", constant(x.type, 1), x))
+    _calculate(op, "div", constant(x.type, 1), x)
 
 
 @table.row("div.approx{.ftz}.type d, a, b", type="f32")
@@ -69,7 +73,7 @@ def _fast_divide(op: Operation) -> None:
     """The ISA has the reciprocal of a divisor above 2^126 vanish."""
     b, (x, y) = op.builder, _sources(op)
     is_huge = b.fcmp("ogt", b.intrinsic("fabs", y), 2.0**126)
-    _finish(op, b.fdiv(x, b.select(is_huge, b.fmul(y, math.inf), y)))
+    _calculate(op, "div", x, b.select(is_huge, b.fmul(y, math.inf), y))
 
 
 def _inverse_root(b: Builder, x: Value) -> Value:

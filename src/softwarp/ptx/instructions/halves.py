@@ -8,7 +8,7 @@ from softwarp.ptx.float_formats import (
     decode_all,
     elements_of,
     encode,
-    flush_bits,
+    encode_flushed,
     join,
     relu,
     saturate,
@@ -33,8 +33,8 @@ def _each(op: Operation, compute: Callable[..., Value]) -> list[Value]:
     b, (format, _) = op.builder, elements_of(op.type)
     names = (name for name in "abc" if name in op.operands)
     sources = [decode_all(b, op.read(name), op.type, bool(op["ftz"])) for name in names]
-    results = [encode(b, compute(*values), format) for values in zip(*sources, strict=True)]
-    return [flush_bits(b, bits, format) for bits in results] if op["ftz"] else results
+    narrow = encode_flushed if op["ftz"] else encode
+    return [narrow(b, compute(*values), format) for values in zip(*sources, strict=True)]
 
 
 def _write_each(op: Operation, compute: Callable[..., Value]) -> None:
