@@ -140,6 +140,7 @@ SPELLINGS = """
     red.shared.add.f64 atom.global.gpu.acq_rel.add.v2.f32 red.global.add.v4.f32
     atom.global.add.noftz.f16 atom.shared.add.noftz.f16x2 atom.add.noftz.bf16
     red.global.add.noftz.bf16x2 atom.global.max.noftz.v2.f16 red.global.min.noftz.v2.bf16x2
+    atom.global.add.noftz.v2.f16x2 red.global.add.noftz.v4.bf16
 """
 CASES = [atomic(spelling) for spelling in SPELLINGS.split()]
 CASES += [

@@ -179,6 +179,7 @@ BETWEEN_STORE_AND_LOAD = (
     ".global .align 128 .b8 line[128]; applypriority.global.L2::evict_normal [line], 128;"
     " discard.global.L2 [line], 128;",
     ".reg .b64 policy; createpolicy.range.global.L2::evict_first.b64 policy, [a], 16, 16;"
+    " createpolicy.cvt.L2.b64 policy, policy;"
     " st.global.L2::cache_hint.u32 [a], %1, policy; ld.global.L2::cache_hint.u32 %0, [a], policy;",
 )
 HINTS = [

@@ -14,78 +14,78 @@ entry:
   %11 = and i32 %10, 2139095040  ; contention.ptx:15
   %12 = icmp eq i32 %11, 0  ; contention.ptx:15
   %13 = and i32 %10, -2147483648  ; contention.ptx:15
-  %14 = select i1 %12, i32 %13, i32 %10  ; contention.ptx:15
-  %15 = bitcast i32 %14 to float  ; contention.ptx:15
-  %16 = fadd float %15, 5.000000e-01  ; contention.ptx:15
-  %17 = bitcast float %16 to i32  ; contention.ptx:15
-  %18 = and i32 %17, 2139095040  ; contention.ptx:15
-  %19 = icmp eq i32 %18, 0  ; contention.ptx:15
-  %20 = and i32 %17, -2147483648  ; contention.ptx:15
-  %21 = select i1 %19, i32 %20, i32 %17  ; contention.ptx:15
-  %22 = bitcast i32 %21 to float  ; contention.ptx:15
-  %23 = fcmp one float %9, %22  ; contention.ptx:15
-  br i1 %23, label %24, label %28  ; contention.ptx:15
-24:
-  %25 = bitcast float %9 to i32  ; contention.ptx:15
-  %26 = cmpxchg ptr addrspace(1) %7, i32 %25, i32 %21 syncscope("device") monotonic monotonic, align 4  ; contention.ptx:15
-  %27 = extractvalue { i32, i1 } %26, 0  ; contention.ptx:15
-  br label %28  ; contention.ptx:15
-28:
-  %29 = add i64 %out, 12  ; contention.ptx:17
-  %30 = inttoptr i64 %29 to ptr addrspace(1)  ; contention.ptx:17
-  %31 = load atomic i32, ptr addrspace(1) %30 syncscope("device") monotonic, align 4  ; contention.ptx:17
-  br label %32  ; contention.ptx:17
-32:
-  %33 = phi i32 [ %31, %28 ], [ %60, %32 ]
+  %flushed.e8 = select i1 %12, i32 %13, i32 %10  ; contention.ptx:15
+  %14 = bitcast i32 %flushed.e8 to float  ; contention.ptx:15
+  %15 = fadd float %14, 5.000000e-01  ; contention.ptx:15
+  %16 = bitcast float %15 to i32  ; contention.ptx:15
+  %17 = and i32 %16, 2139095040  ; contention.ptx:15
+  %18 = icmp eq i32 %17, 0  ; contention.ptx:15
+  %19 = and i32 %16, -2147483648  ; contention.ptx:15
+  %flushed.e8.1 = select i1 %18, i32 %19, i32 %16  ; contention.ptx:15
+  %20 = bitcast i32 %flushed.e8.1 to float  ; contention.ptx:15
+  %21 = fcmp one float %9, %20  ; contention.ptx:15
+  br i1 %21, label %22, label %26  ; contention.ptx:15
+22:
+  %23 = bitcast float %9 to i32  ; contention.ptx:15
+  %24 = cmpxchg ptr addrspace(1) %7, i32 %23, i32 %flushed.e8.1 syncscope("device") monotonic monotonic, align 4  ; contention.ptx:15
+  %25 = extractvalue { i32, i1 } %24, 0  ; contention.ptx:15
+  br label %26  ; contention.ptx:15
+26:
+  %27 = add i64 %out, 12  ; contention.ptx:17
+  %28 = inttoptr i64 %27 to ptr addrspace(1)  ; contention.ptx:17
+  %29 = load atomic i32, ptr addrspace(1) %28 syncscope("device") monotonic, align 4  ; contention.ptx:17
+  br label %30  ; contention.ptx:17
+30:
+  %31 = phi i32 [ %29, %26 ], [ %58, %30 ]
+  %32 = trunc i32 %31 to i16  ; contention.ptx:17
+  %33 = lshr i32 %31, 16  ; contention.ptx:17
   %34 = trunc i32 %33 to i16  ; contention.ptx:17
-  %35 = lshr i32 %33, 16  ; contention.ptx:17
-  %36 = trunc i32 %35 to i16  ; contention.ptx:17
-  %37 = bitcast i16 %34 to half  ; contention.ptx:17
-  %38 = fpext half %37 to float  ; contention.ptx:17
-  %39 = fpext half 0xH3C00 to float  ; contention.ptx:17
-  %40 = fadd float %38, %39  ; contention.ptx:17
-  %41 = fptrunc float %40 to half  ; contention.ptx:17
-  %42 = bitcast half %41 to i16  ; contention.ptx:17
-  %43 = and i16 %42, 32767  ; contention.ptx:17
-  %44 = icmp ugt i16 %43, 31744  ; contention.ptx:17
-  %45 = select i1 %44, i16 32767, i16 %42  ; contention.ptx:17
-  %46 = bitcast i16 %36 to half  ; contention.ptx:17
-  %47 = fpext half %46 to float  ; contention.ptx:17
-  %48 = fpext half 0xH4000 to float  ; contention.ptx:17
-  %49 = fadd float %47, %48  ; contention.ptx:17
-  %50 = fptrunc float %49 to half  ; contention.ptx:17
-  %51 = bitcast half %50 to i16  ; contention.ptx:17
-  %52 = and i16 %51, 32767  ; contention.ptx:17
-  %53 = icmp ugt i16 %52, 31744  ; contention.ptx:17
-  %54 = select i1 %53, i16 32767, i16 %51  ; contention.ptx:17
-  %55 = zext i16 %45 to i32  ; contention.ptx:17
-  %56 = zext i16 %54 to i32  ; contention.ptx:17
-  %57 = shl i32 %56, 16  ; contention.ptx:17
-  %58 = or i32 %55, %57  ; contention.ptx:17
-  %59 = cmpxchg ptr addrspace(1) %30, i32 %33, i32 %58 syncscope("device") monotonic monotonic, align 4  ; contention.ptx:17
-  %60 = extractvalue { i32, i1 } %59, 0  ; contention.ptx:17
-  %61 = icmp ne i32 %60, %33  ; contention.ptx:17
-  br i1 %61, label %32, label %62  ; contention.ptx:17
-62:
+  %35 = bitcast i16 %32 to half  ; contention.ptx:17
+  %36 = fpext half %35 to float  ; contention.ptx:17
+  %37 = fpext half 0xH3C00 to float  ; contention.ptx:17
+  %38 = fadd float %36, %37  ; contention.ptx:17
+  %39 = fptrunc float %38 to half  ; contention.ptx:17
+  %40 = bitcast half %39 to i16  ; contention.ptx:17
+  %41 = and i16 %40, 32767  ; contention.ptx:17
+  %42 = icmp ugt i16 %41, 31744  ; contention.ptx:17
+  %43 = select i1 %42, i16 32767, i16 %40  ; contention.ptx:17
+  %44 = bitcast i16 %34 to half  ; contention.ptx:17
+  %45 = fpext half %44 to float  ; contention.ptx:17
+  %46 = fpext half 0xH4000 to float  ; contention.ptx:17
+  %47 = fadd float %45, %46  ; contention.ptx:17
+  %48 = fptrunc float %47 to half  ; contention.ptx:17
+  %49 = bitcast half %48 to i16  ; contention.ptx:17
+  %50 = and i16 %49, 32767  ; contention.ptx:17
+  %51 = icmp ugt i16 %50, 31744  ; contention.ptx:17
+  %52 = select i1 %51, i16 32767, i16 %49  ; contention.ptx:17
+  %53 = zext i16 %43 to i32  ; contention.ptx:17
+  %54 = zext i16 %52 to i32  ; contention.ptx:17
+  %55 = shl i32 %54, 16  ; contention.ptx:17
+  %56 = or i32 %53, %55  ; contention.ptx:17
+  %57 = cmpxchg ptr addrspace(1) %28, i32 %31, i32 %56 syncscope("device") monotonic monotonic, align 4  ; contention.ptx:17
+  %58 = extractvalue { i32, i1 } %57, 0  ; contention.ptx:17
+  %59 = icmp ne i32 %58, %31  ; contention.ptx:17
+  br i1 %59, label %30, label %60  ; contention.ptx:17
+60:
   br label %lock  ; contention.ptx:17
 lock:
-  %63 = add i64 %out, 16  ; contention.ptx:19
-  %64 = inttoptr i64 %63 to ptr addrspace(1)  ; contention.ptx:19
-  %65 = cmpxchg ptr addrspace(1) %64, i32 0, i32 1 syncscope("device") acquire acquire, align 4  ; contention.ptx:19
-  %66 = extractvalue { i32, i1 } %65, 0  ; contention.ptx:19
-  %67 = icmp ne i32 %66, 0  ; contention.ptx:20
-  br i1 %67, label %lock, label %68  ; contention.ptx:21
-68:
-  %69 = add i64 %out, 20  ; contention.ptx:22
-  %70 = inttoptr i64 %69 to ptr addrspace(1)  ; contention.ptx:22
-  %71 = load i32, ptr addrspace(1) %70, align 4  ; contention.ptx:22
-  %72 = add i32 %71, 3  ; contention.ptx:23
-  %73 = add i64 %out, 20  ; contention.ptx:24
-  %74 = inttoptr i64 %73 to ptr addrspace(1)  ; contention.ptx:24
-  store i32 %72, ptr addrspace(1) %74, align 4  ; contention.ptx:24
-  %75 = add i64 %out, 16  ; contention.ptx:25
-  %76 = inttoptr i64 %75 to ptr addrspace(1)  ; contention.ptx:25
-  store atomic i32 0, ptr addrspace(1) %76 syncscope("device") release, align 4  ; contention.ptx:25
+  %61 = add i64 %out, 16  ; contention.ptx:19
+  %62 = inttoptr i64 %61 to ptr addrspace(1)  ; contention.ptx:19
+  %63 = cmpxchg ptr addrspace(1) %62, i32 0, i32 1 syncscope("device") acquire acquire, align 4  ; contention.ptx:19
+  %64 = extractvalue { i32, i1 } %63, 0  ; contention.ptx:19
+  %65 = icmp ne i32 %64, 0  ; contention.ptx:20
+  br i1 %65, label %lock, label %66  ; contention.ptx:21
+66:
+  %67 = add i64 %out, 20  ; contention.ptx:22
+  %68 = inttoptr i64 %67 to ptr addrspace(1)  ; contention.ptx:22
+  %69 = load i32, ptr addrspace(1) %68, align 4  ; contention.ptx:22
+  %70 = add i32 %69, 3  ; contention.ptx:23
+  %71 = add i64 %out, 20  ; contention.ptx:24
+  %72 = inttoptr i64 %71 to ptr addrspace(1)  ; contention.ptx:24
+  store i32 %70, ptr addrspace(1) %72, align 4  ; contention.ptx:24
+  %73 = add i64 %out, 16  ; contention.ptx:25
+  %74 = inttoptr i64 %73 to ptr addrspace(1)  ; contention.ptx:25
+  store atomic i32 0, ptr addrspace(1) %74 syncscope("device") release, align 4  ; contention.ptx:25
   ret void  ; contention.ptx:26
 }
 

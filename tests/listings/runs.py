@@ -70,7 +70,7 @@ def barriers(launch):
     launch(out, grid=1, block=128, shared=512)
     handed = [96 + t % 32 for t in range(128)]
     wanted = [
-        [127 - t, 128 - 37, 1 + 4, handed[t] * (t < 32), handed[t] * (t // 32 != 2), 0]
+        [127 - t, 37_000 + 91, 1 + 4, handed[t] * (t < 32), handed[t] * (t // 32 != 2), 0]
         for t in range(128)
     ]
     assert out.tolist() == wanted

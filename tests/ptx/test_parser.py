@@ -51,6 +51,8 @@ def test_an_error_gives_the_place_and_underlines_it():
         (".global .u8 x = 0xF0(y);", "one byte", "0xF0"),
         (".section .debug_info { .b8 1 2 }", "expected '}'", "2"),
         (".alias f, g;", "expected a function", "f"),
+        (".func f(); .func g(); .alias f, g;", "has no body", "f"),
+        (".entry k(.reg .b32 x) { ret; }", "expected '.param'", ".reg"),
         ("/* open", "never ends", "/*"),
         ("#include <x>", "expected a kernel", "#"),
         (".address_size 32", "32-bit addresses are not supported", "32"),

@@ -38,15 +38,15 @@ class DeclarationParser:
         self._scanner.expect(";")
         return declarations
 
-    def parameters(self) -> list[Declaration]:
+    def parameters(self, spaces: Sequence[str]) -> list[Declaration]:
         """A list in parentheses, if there is one."""
         scanner = self._scanner
         parameters: list[Declaration] = []
         if not scanner.accept("(") or scanner.accept(")"):
             return parameters
         while not parameters or scanner.accept(","):
-            if scanner.token not in (".param", ".reg"):
-                raise scanner.expected("'.param' or '.reg'")
+            if scanner.token not in spaces:
+                raise scanner.expected(" or ".join(map(repr, spaces)))
             parameters.append(self._declarator(self._head("")))
         scanner.expect(")")
         return parameters

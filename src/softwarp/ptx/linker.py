@@ -22,11 +22,12 @@ class Symbols:
         for module in modules:
             self._homes.update(dict.fromkeys(module.symbols.values(), module))
             for symbol in module.symbols.values():
-                if symbol.name in module.aliases and symbol.linkage:
-                    self._export(symbol.name, self.find(module, symbol.name) or symbol)
+                if symbol.name in module.aliases:
+                    if symbol.linkage:
+                        self._export(symbol.name, module.symbols[module.aliases[symbol.name]])
                 elif _is_exported(symbol):
                     self._export(symbol.name, symbol)
-                elif symbol.name not in module.aliases:
+                else:
                     private.append(symbol)
         # Symbols that other modules see keep their names. Kernels come next, as users ask for them.
         exported = [symbol for name, symbol in self._exported.items() if name == symbol.name]
@@ -46,7 +47,9 @@ class Symbols:
         """What a name at the top level of `module` refers to."""
         symbol = module.symbols.get(module.aliases.get(name, name))
         if symbol and _is_exported(symbol):
-            return self._exported.get(symbol.name, symbol)
+            symbol = self._exported[symbol.name]
+        if symbol and symbol not in self.names:  # an alias of a weak function that was replaced
+            symbol = self._exported[symbol.name]
         return symbol
 
     def target(self, variable: Declaration, name: str) -> Symbol:

@@ -94,6 +94,11 @@ class _Parser:
                 directives[scanner.advance()]()
             else:
                 self._symbol()
+        for alias, name in self._module.aliases.items():
+            if not self._module.symbols[name].is_defined or name in self._module.aliases:
+                start = self._module.symbols[alias].start
+                message = f"'{alias}' is an alias of '{name}', which has no body here"
+                raise self._module.source.error(start, len(alias), message)
         return self._module
 
     def _version(self) -> None:
@@ -177,15 +182,14 @@ class _Parser:
 
     def _alias(self) -> None:
         scanner = self._scanner
-        alias = self._function_name(defined=False)
+        alias = self._function_name()
         scanner.expect(",")
-        self._module.aliases[alias] = self._function_name(defined=True)
+        self._module.aliases[alias] = self._function_name()
         scanner.expect(";")
 
-    def _function_name(self, defined: bool) -> str:
-        function = self._module.symbols.get(self._scanner.token)
-        if not isinstance(function, Function) or (function.body is not None and not defined):
-            raise self._scanner.expected("a function" if defined else "a function with no body")
+    def _function_name(self) -> str:
+        if not isinstance(self._module.symbols.get(self._scanner.token), Function):
+            raise self._scanner.expected("a function")
         return self._scanner.advance()
 
     def _symbol(self) -> None:
@@ -193,7 +197,7 @@ class _Parser:
         linkage = scanner.advance()[1:] if scanner.token in _LINKAGES else ""
         if scanner.token in (".entry", ".func"):
             self._function(linkage)
-        elif scanner.token in SPACES and scanner.token not in (".reg", ".param"):
+        elif scanner.token in SPACES and scanner.token not in (".reg", ".param", ".local"):
             for declaration in self._declarations.statement(linkage):
                 self._define(declaration)
         else:
@@ -228,10 +232,11 @@ class _Parser:
 
     def _signature(self, is_kernel: bool) -> Function:
         scanner = self._scanner
-        results = [] if is_kernel else self._declarations.parameters()
+        spaces = (".param",) if is_kernel else (".param", ".reg")
+        results = [] if is_kernel else self._declarations.parameters(spaces)
         start = scanner.start
         function = Function(scanner.take("name"), start, is_kernel, results=results)
-        function.parameters = self._declarations.parameters()
+        function.parameters = self._declarations.parameters(spaces)
         while scanner.token in _FUNCTION_DIRECTIVES or scanner.token == ".pragma":
             directive, numbers = scanner.advance()[1:], []
             if directive == "pragma":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from softwarp.errors import CompileError
 from softwarp.ir import model
+from softwarp.ptx.footprint import Footprint, footprint
 from softwarp.ptx.library import libraries_for
 from softwarp.ptx.linker import Symbols
 from softwarp.ptx.syntax import Address, Declaration, Function, Module, Relocation, Statement
@@ -73,6 +74,9 @@ class Program:
             for symbol, name in self._symbols.names.items()
             if isinstance(symbol, Function) and (not symbol.is_kernel or name in named)
         ]
+
+    def footprint(self, kernel: str) -> Footprint:
+        return footprint(self._symbols, self._kernels[kernel])
 
     def lift(self, kernel: str) -> model.Module:
         """Fresh thread IR of a kernel, all that it can call, and the variables that they use."""
