@@ -30,6 +30,18 @@ KERNEL void wave(long *out) {
         AMD(wave_reduce_max_u32)(x, 0));
 }
 
+KERNEL void rows(int *out) {
+  int lane = AMD(workitem_id_x)();
+  STORE(int, lane,
+        AMD(update_dpp)(-1, lane, 0x103, 0xF, 0xF, 0),
+        AMD(update_dpp)(-1, lane, 0x112, 0xF, 0xF, 1),
+        AMD(update_dpp)(-1, lane, 0x121, 0x2, 0x5, 0),
+        AMD(mov_dpp)(lane, 0x141, 0xF, 0xF, 0),
+        AMD(mov_dpp)(lane, 0x155, 0xF, 0xF, 0),
+        AMD(permlanex16)(-1, lane, 0x76543210, 0xFEDCBA98, 0, 0),
+        AMD(permlane16)(-1, lane, 0x89ABCDEF, 0x01234567, 0, 0));
+}
+
 KERNEL void math(float *out) {
   float x = 0.1f + AMD(workitem_id_x)();
   STORE(float, AMD(workitem_id_x)(),

@@ -1,4 +1,4 @@
-"""AMDGPU IR from clang runs, with the results that AMD's manuals give for its builtins."""
+"""AMDGPU IR from clang runs, and its builtins give what their definitions say."""
 
 import subprocess
 from pathlib import Path
@@ -53,6 +53,36 @@ def test_wave(module):
             *(100 + source if source >= 3 else 0 for source in sources),
             131,
         ]
+
+
+def test_rows(module):
+    out = run(module, "rows", np.zeros((32, 7), np.int32))
+    for lane, (row, column) in enumerate(np.ndindex(2, 16)):
+        assert out[lane].tolist() == [
+            lane + 3 if column < 13 else -1,
+            lane - 2 if column >= 2 else 0,
+            16 + (column - 1) % 16 if row and column // 4 in (0, 2) else -1,
+            lane ^ 7,
+            16 * row + 5,
+            lane ^ 16,
+            lane ^ 15,
+        ]
+
+
+def test_opencl_functions(tmp_path):
+    source, path = tmp_path / "k.cl", tmp_path / "k.ll"
+    source.write_text("""
+        constant int base = 100;
+        kernel void k(global int *out) {
+          local int ids[4];
+          ids[get_local_id(0)] = base * get_num_groups(0) + get_global_id(0);
+          barrier(CLK_LOCAL_MEM_FENCE);
+          out[get_global_id(0)] = ids[get_local_size(0) - 1 - get_local_id(0)];
+        }""")
+    options = ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-nogpulib", "-emit-llvm", "-S"]
+    subprocess.run([need("clang-22"), *options, source, "-o", path], check=True)
+    out = run(softwarp.load(path), "k", np.zeros(8, np.int32), grid=2, block=4)
+    assert out.tolist() == [203, 202, 201, 200, 207, 206, 205, 204]
 
 
 def test_math(module):

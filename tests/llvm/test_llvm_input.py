@@ -135,7 +135,7 @@ def test_ptxas_accepts_full_debug_information(tmp_path, level):
                 "%y = call double @llvm.sin(double %x)",
                 "store double %y, ptr %p",
             ),
-            "sin",
+            r"cannot select 'llvm\.sin\.f64' .*input\.ll:3; call libdevice's __nv_sin ",
         ),
         (kernel("call void @absent()") + "declare void @absent()", "'absent'"),
         (kernel("call void @__nv_absent()") + "declare void @__nv_absent()", "'__nv_absent'"),

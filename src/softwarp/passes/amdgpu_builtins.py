@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from softwarp.errors import CompileError
 from softwarp.ir import types
-from softwarp.ir.model import Constant, Function, Instruction, Value, constant
+from softwarp.ir.model import Constant, Function, Instruction, Literal, Value, constant
 from softwarp.ir.types import F16, F32, F64, I1, I8, I16, I32, I64, VOID, PointerType, Type
 from softwarp.passes.rewriting import NOTHING, Rewriter, where
 
@@ -116,7 +116,7 @@ def _static_shared_size(builder: Rewriter, call: Instruction) -> Value:
 
 
 def _library_position(quantity: str, builder: Rewriter, call: Instruction) -> Value:
-    """The work-item functions of AMD's device library, which HIP's `threadIdx` calls."""
+    """OpenCL's work-item functions, and those of AMD's library that HIP's `threadIdx` calls."""
     result: Value = constant(I64, not quantity.endswith("id"))
     for index, axis in enumerate("xyz"):
         registers = [_register(builder, f"{x}.{axis}") for x in ("tid", "ntid", "ctaid", "nctaid")]
@@ -203,8 +203,7 @@ def _read_lane(builder: Rewriter, value: Value, lane: Value) -> Value:
 
 def _read_active_lane(builder: Rewriter, value: Value, lane: Value) -> Value:
     """Like `_read_lane`, but an idle lane holds zero."""
-    is_active = _bit(builder, _active(builder), builder.and_(lane, 31))
-    return builder.select(is_active, _read_lane(builder, value, lane), 0)
+    return _read_or(builder, value, builder.and_(lane, 31), constant(I32, 0))
 
 
 def _read_first_lane(builder: Rewriter, call: Instruction) -> Value:
@@ -218,15 +217,76 @@ def _write_lane(builder: Rewriter, call: Instruction) -> Value:
     return builder.select(is_chosen, value, old)
 
 
+def _quad_source(builder: Rewriter, lane: Value, pattern: int) -> Value:
+    """Two bits of `pattern` choose a source for each lane of a group of four."""
+    choice = builder.lshr(constant(I32, pattern), builder.shl(builder.and_(lane, 3), 1))
+    return builder.or_(builder.and_(lane, ~3), builder.and_(choice, 3))
+
+
+def _read_or(builder: Rewriter, value: Value, source: Value, fallback: Value) -> Value:
+    """`value` in the lane `source`, or `fallback` if that lane is idle or past the wave."""
+    is_active = _bit(builder, _active(builder), builder.and_(source, 31))
+    is_valid = builder.and_(is_active, builder.icmp("ult", source, 32))
+    return builder.select(is_valid, _read_lane(builder, value, source), fallback)
+
+
+def _row_source(builder: Rewriter, lane: Value, control: int) -> Value | None:
+    """The lane that a DPP control reads, within a row of 16 lanes. It is -1 past the row's end."""
+    if control < 0x100:
+        return _quad_source(builder, lane, control)
+    column, count = builder.and_(lane, 15), control & 15
+    match control >> 4, count:
+        case 0x10, _:
+            column = builder.add(column, count)
+        case 0x11, _:
+            column = builder.sub(column, count)
+        case 0x12, _:
+            column = builder.and_(builder.sub(column, count), 15)
+        case 0x14, 0 | 1:  # mirror the row, or each half
+            column = builder.xor(column, 15 >> count)
+        case 0x15, _:
+            column = constant(I32, count)
+        case 0x16, _:
+            column = builder.xor(column, count)
+        case _:
+            return None
+    source = builder.or_(builder.and_(lane, 16), column)
+    return builder.select(builder.icmp("ult", column, 16), source, -1)
+
+
+def _move_in_row(builder: Rewriter, call: Instruction) -> Value:
+    zero = Literal(call.type, "zeroinitializer")
+    *values, control, rows, banks, bounded = call.arguments
+    old, value = values if len(values) == 2 else (zero, *values)
+    assert isinstance(control, Constant)
+    lane = _register(builder, "laneid")
+    if not (source := _row_source(builder, lane, control.bits)):
+        raise _unsupported(builder, call, f" with the control {control.bits:#x}")
+    moved = _read_or(builder, value, source, builder.select(bounded, zero, old))
+    in_row = _bit(builder, rows, builder.lshr(lane, 4))
+    in_bank = _bit(builder, banks, builder.and_(builder.lshr(lane, 2), 3))
+    return builder.select(builder.and_(in_row, in_bank), moved, old)
+
+
+def _permute_rows(row_flip: int, builder: Rewriter, call: Instruction) -> Value:
+    """Four bits choose a source for each lane, in its own row of 16 or in the other one."""
+    old, value, low, high, _, bounded = call.arguments
+    lane = _register(builder, "laneid")
+    choices = builder.select(_bit(builder, lane, constant(I32, 3)), high, low)
+    column = builder.and_(builder.lshr(choices, builder.shl(builder.and_(lane, 7), 2)), 15)
+    source = builder.or_(builder.xor(builder.and_(lane, 16), row_flip), column)
+    fallback = builder.select(bounded, Literal(call.type, "zeroinitializer"), old)
+    return _read_or(builder, value, source, fallback)
+
+
 def _swizzle(builder: Rewriter, call: Instruction) -> Value:
     value, pattern = call.arguments
     assert isinstance(pattern, Constant)
     lane, bits = _register(builder, "laneid"), pattern.bits
     if bits >= 0xC000:
         raise _unsupported(builder, call, " in its rotate and FFT modes")
-    if bits & 0x8000:  # two bits choose a source for each lane of a quad
-        choice = builder.lshr(constant(I32, bits), builder.shl(builder.and_(lane, 3), 1))
-        source = builder.or_(builder.and_(lane, ~3), builder.and_(choice, 3))
+    if bits & 0x8000:
+        source = _quad_source(builder, lane, bits)
     else:
         source = builder.xor(builder.or_(builder.and_(lane, bits), bits >> 5), bits >> 10)
     return _read_active_lane(builder, value, source)
@@ -265,6 +325,8 @@ _BUILTINS: dict[str, Builtin] = {
     **{f"workitem.id.{axis}": _position(f"tid.{axis}") for axis in "xyz"},
     **{f"workgroup.id.{axis}": _position(f"ctaid.{axis}") for axis in "xyz"},
     **{f"__ockl_get_{name}": partial(_library_position, name) for name in _POSITIONS},
+    **{f"_Z{len(name) + 4}get_{name}j": partial(_library_position, name) for name in _POSITIONS},
+    "_Z7barrierj": _barrier,
     "dispatch.ptr": _dispatch_packet,
     "implicitarg.ptr": _implicit_arguments,
     "groupstaticsize": _static_shared_size,
@@ -306,5 +368,9 @@ _WAVE_BUILTINS: dict[str, Builtin] = {
         b, call.arguments[1], b.lshr(call.arguments[0], 2)
     ),
     "ds.swizzle": _swizzle,
+    "mov.dpp": _move_in_row,
+    "update.dpp": _move_in_row,
+    "permlane16": partial(_permute_rows, 0),
+    "permlanex16": partial(_permute_rows, 16),
     **{f"wave.reduce.{name}": partial(_reduce, name) for name in _REDUCTIONS},
 }

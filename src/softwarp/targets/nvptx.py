@@ -1,5 +1,7 @@
 """NVVM IR to PTX, through LLVM's NVPTX back end."""
 
+import re
+
 from softwarp.errors import CompileError
 from softwarp.ir.llvm import Machine, Unit
 from softwarp.ir.model import Function, Instruction, Module, Node, Value, constant
@@ -12,6 +14,7 @@ from softwarp.passes.rewriting import (
     remove_unused,
     rewrite,
     string_at,
+    where,
     without_attributes,
 )
 
@@ -27,6 +30,10 @@ TARGETS = (
 )
 # libdevice asks for these settings. Without an answer it would take its inexact paths.
 _PRECISE = (b"__CUDA_PREC_DIV", b"__CUDA_PREC_SQRT")
+# PTX has no instruction for these, apart from an approximate sine, cosine and tanh.
+_LIBRARY_MATH = re.compile(
+    r"llvm\.(a?sin|a?cos|a?tan|atan2|sinh|cosh|tanh|exp|exp10|log|log10|pow)\.(?:v\d+)?f(32|64)"
+)
 
 
 def machine(target: str) -> Machine:
@@ -48,6 +55,7 @@ def final_ir(module: Module, target: str, level: int) -> str:
     unit = Unit(print_module(module))
     unit.optimize(machine(target), level)
     module = read_unit(unit)
+    rewrite(module, _refuse_library_math)
     lower_aggregate_copies(module)
     remove_unused(module)
     return print_module(module)
@@ -63,6 +71,17 @@ def _answer_reflection(builder: Rewriter, call: Instruction) -> Value | None:
     if is_question and string_at(call.arguments[0]) in _PRECISE:
         return constant(call.type, 1)
     return None
+
+
+def _refuse_library_math(builder: Rewriter, call: Instruction) -> None:
+    """LLVM would refuse these too, but in its own terms and with no advice."""
+    match = _LIBRARY_MATH.fullmatch(call.callee)
+    if match and not {"afn", "fast"}.intersection(call.flags):
+        function = f"__nv_{match[1]}{'f' if match[2] == '32' else ''}"
+        raise CompileError(
+            f"LLVM cannot select '{call.callee}' for PTX, {where(builder.function, call)}; "
+            f"call libdevice's {function} instead"
+        )
 
 
 def _drop_settings(module: Module, level: int) -> None:
