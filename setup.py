@@ -15,6 +15,7 @@ BRIDGE = "libsoftwarp_bridge.so"
 LIBRARIES = [
     (BRIDGE, "bridge.c", None),
     ("libLLVMOffload.so.22.1", "offload.c", "VERS1.0"),
+    ("libcuda.so.1", "cuda.c", None),
 ]
 
 

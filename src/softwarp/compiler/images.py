@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from softwarp.errors import CompileError
@@ -16,6 +16,11 @@ _ENTRY_HEADER = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD = 0x2000, 0x8000
 _NEWEST_ARCH = 89
+
+_ELF_IDENTITY = struct.pack("<4s3B9xHHI", ELF_MAGIC, 2, 1, 1, 2, 190, 1)  # 64 bits, for EM_CUDA
+_ELF_HEADER = struct.Struct("<24s16xQ4xH4xHHH")  # where the sections are, sizes, counts
+_ELF_SECTION = struct.Struct("<II16xQQ24x")  # name, type, offset, size
+_PROGRAM_BITS, _STRING_TABLE = 1, 3
 
 
 class NoPtxError(CompileError):
@@ -51,6 +56,26 @@ def extract_ptx(data: bytes, name: str) -> list[str]:
     if not texts:
         raise NoPtxError(name)
     return [text.decode(errors="replace") for text in texts]
+
+
+def pack_ptx(texts: Iterable[str]) -> bytes:
+    """An ELF file from which `extract_ptx` gets these texts, for clients that want a cubin."""
+    fatbins = b""
+    for text in texts:
+        payload = text.encode()
+        payload += bytes(8 - len(payload) % 8)
+        entry = _ENTRY_HEADER.pack(_PTX, _ENTRY_HEADER.size, len(payload), 0, 80, 0, 0) + payload
+        fatbins += _FATBIN_HEADER.pack(FATBIN_MAGIC, _FATBIN_HEADER.size, len(entry)) + entry
+    names = b"\0.shstrtab\0__nv_relfatbin\0".ljust(32, b"\0")
+    start = _ELF_HEADER.size + len(names)
+    sections = [
+        (0, 0, 0, 0),
+        (names.index(b".shstrtab"), _STRING_TABLE, _ELF_HEADER.size, len(names)),
+        (names.index(b"__nv_relfatbin"), _PROGRAM_BITS, start, len(fatbins)),
+    ]
+    sizes = _ELF_HEADER.size, _ELF_SECTION.size, len(sections)
+    header = _ELF_HEADER.pack(_ELF_IDENTITY, start + len(fatbins), *sizes, 1)
+    return header + names + fatbins + b"".join(_ELF_SECTION.pack(*row) for row in sections)
 
 
 def _from_elf(data: bytes) -> Iterator[bytes]:

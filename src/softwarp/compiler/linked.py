@@ -12,6 +12,7 @@ from softwarp.compiler import cache
 from softwarp.compiler.sources import Ptx
 from softwarp.errors import CompileError
 from softwarp.ir.printer import print_module
+from softwarp.ptx.footprint import Footprint
 from softwarp.targets import cpu
 
 # One thread compiles at a time. A fork waits, so that the child inherits none of LLVM's locks.
@@ -32,6 +33,7 @@ class Contents(NamedTuple):
     kernels: Mapping[str, ptx.KernelInfo]
     variables: Mapping[str, ptx.VariableInfo]
     functions: Collection[str]
+    footprints: Mapping[str, Footprint]
 
 
 class LinkedPtx:
@@ -52,7 +54,7 @@ class LinkedPtx:
 
     def _describe(self) -> bytes:
         parsed = self.parsed
-        return pickle.dumps(Contents(parsed.kernels, parsed.variables, parsed.functions))
+        return pickle.dumps(Contents(*(getattr(parsed, field) for field in Contents._fields)))
 
     def thread_ir(self, kernel: str) -> str:
         return print_module(self.parsed.lift(kernel))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from softwarp.errors import CompileError
 from softwarp.ir import model
-from softwarp.ptx.footprint import Footprint, footprint
+from softwarp.ptx.footprint import Footprint, footprints
 from softwarp.ptx.library import libraries_for
 from softwarp.ptx.linker import Symbols
 from softwarp.ptx.syntax import Address, Declaration, Function, Module, Relocation, Statement
@@ -75,8 +75,9 @@ class Program:
             if isinstance(symbol, Function) and (not symbol.is_kernel or name in named)
         ]
 
-    def footprint(self, kernel: str) -> Footprint:
-        return footprint(self._symbols, self._kernels[kernel])
+    @cached_property
+    def footprints(self) -> Mapping[str, Footprint]:
+        return footprints(self._symbols, self._kernels)
 
     def lift(self, kernel: str) -> model.Module:
         """Fresh thread IR of a kernel, all that it can call, and the variables that they use."""

@@ -1,0 +1,117 @@
+"""What the device says of itself. It answers as compute capability 8.0, with a core to each SM."""
+
+from functools import cache
+
+from softwarp.abi.cuda.status import require
+from softwarp.runtime import engine
+from softwarp.runtime.device import Device
+
+SHARED_WITHOUT_OPT_IN = 48 << 10
+REGISTERS_PER_THREAD = 32  # a CPU has no such limit, and so few never reduce occupancy
+
+_WARPS_PER_SM, _BLOCKS_PER_SM, _SHARED_PER_SM = 64, 32, 164 << 10
+_RESERVED_SHARED, _SHARED_GRANULE = 1024, 128
+_LAST_ATTRIBUTE = 161
+
+# The attributes that are not 0, by their name and number in `CUdevice_attribute`.
+_FIXED = {
+    ("MAX_SHARED_MEMORY_PER_BLOCK", 8): SHARED_WITHOUT_OPT_IN,
+    ("TOTAL_CONSTANT_MEMORY", 9): 64 << 10,
+    ("MAX_PITCH", 11): 2**31 - 1,
+    ("MAX_REGISTERS_PER_BLOCK", 12): 65536,
+    ("CLOCK_RATE", 13): 1_000_000,
+    ("TEXTURE_ALIGNMENT", 14): 256,
+    ("GPU_OVERLAP", 15): 1,
+    ("CAN_MAP_HOST_MEMORY", 19): 1,
+    ("MAXIMUM_TEXTURE1D_WIDTH", 21): 131072,
+    ("MAXIMUM_TEXTURE2D_WIDTH", 22): 131072,
+    ("MAXIMUM_TEXTURE2D_HEIGHT", 23): 65536,
+    ("MAXIMUM_TEXTURE3D_WIDTH", 24): 16384,
+    ("MAXIMUM_TEXTURE3D_HEIGHT", 25): 16384,
+    ("MAXIMUM_TEXTURE3D_DEPTH", 26): 16384,
+    ("MAXIMUM_TEXTURE2D_LAYERED_WIDTH", 27): 32768,
+    ("MAXIMUM_TEXTURE2D_LAYERED_HEIGHT", 28): 32768,
+    ("MAXIMUM_TEXTURE2D_LAYERED_LAYERS", 29): 2048,
+    ("SURFACE_ALIGNMENT", 30): 256,
+    ("CONCURRENT_KERNELS", 31): 1,
+    ("MEMORY_CLOCK_RATE", 36): 1_000_000,
+    ("GLOBAL_MEMORY_BUS_WIDTH", 37): 128,
+    ("L2_CACHE_SIZE", 38): 4 << 20,
+    ("MAX_THREADS_PER_MULTIPROCESSOR", 39): 32 * _WARPS_PER_SM,
+    ("ASYNC_ENGINE_COUNT", 40): 2,
+    ("UNIFIED_ADDRESSING", 41): 1,
+    ("MAXIMUM_TEXTURE1D_LAYERED_WIDTH", 42): 32768,
+    ("MAXIMUM_TEXTURE1D_LAYERED_LAYERS", 43): 2048,
+    ("TEXTURE_PITCH_ALIGNMENT", 51): 32,
+    ("MAXIMUM_TEXTURE1D_LINEAR_WIDTH", 69): 1 << 28,
+    ("MAXIMUM_TEXTURE2D_LINEAR_WIDTH", 70): 131072,
+    ("MAXIMUM_TEXTURE2D_LINEAR_HEIGHT", 71): 65000,
+    ("MAXIMUM_TEXTURE2D_LINEAR_PITCH", 72): 2097120,
+    ("STREAM_PRIORITIES_SUPPORTED", 78): 1,
+    ("GLOBAL_L1_CACHE_SUPPORTED", 79): 1,
+    ("LOCAL_L1_CACHE_SUPPORTED", 80): 1,
+    ("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR", 81): _SHARED_PER_SM,
+    ("MAX_REGISTERS_PER_MULTIPROCESSOR", 82): 65536,
+    ("MANAGED_MEMORY", 83): 1,
+    ("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO", 87): 2,
+    ("CONCURRENT_MANAGED_ACCESS", 89): 1,
+    ("COMPUTE_PREEMPTION_SUPPORTED", 90): 1,
+    ("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM", 91): 1,
+    ("COOPERATIVE_LAUNCH", 95): 1,
+    ("HOST_REGISTER_SUPPORTED", 99): 1,
+    ("MAX_BLOCKS_PER_MULTIPROCESSOR", 106): _BLOCKS_PER_SM,
+    ("RESERVED_SHARED_MEMORY_PER_BLOCK", 111): _RESERVED_SHARED,
+    ("READ_ONLY_HOST_REGISTER_SUPPORTED", 113): 1,
+    ("MEMORY_POOLS_SUPPORTED", 115): 1,
+    ("CAN_USE_64_BIT_STREAM_MEM_OPS", 122): 1,
+    ("CAN_USE_STREAM_WAIT_VALUE_NOR", 123): 1,
+    ("MEM_SYNC_DOMAIN_COUNT", 126): 1,
+    ("NUMA_ID", 131): -1,
+    ("HOST_MEMORY_POOLS_SUPPORTED", 144): 1,
+}
+
+
+@cache
+def named_attributes(device: Device) -> dict[tuple[str, int], int]:
+    limits = device.limits
+    return _FIXED | {
+        ("MAX_THREADS_PER_BLOCK", 1): limits.threads_per_block,
+        **{(f"MAX_BLOCK_DIM_{axis}", 2 + i): limits.block[i] for i, axis in enumerate("XYZ")},
+        **{(f"MAX_GRID_DIM_{axis}", 5 + i): limits.grid[i] for i, axis in enumerate("XYZ")},
+        ("WARP_SIZE", 10): limits.warp_size,
+        ("MULTIPROCESSOR_COUNT", 16): limits.multiprocessors,
+        ("PCI_BUS_ID", 33): device.index + 1,
+        ("COMPUTE_CAPABILITY_MAJOR", 75): limits.compute_capability[0],
+        ("COMPUTE_CAPABILITY_MINOR", 76): limits.compute_capability[1],
+        ("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", 97): limits.shared_per_block,
+    }
+
+
+@cache
+def _attributes(device: Device) -> dict[int, int]:
+    return {number: value for (_, number), value in named_attributes(device).items()}
+
+
+def attribute(device: Device, which: int) -> int:
+    require(0 < which <= _LAST_ATTRIBUTE, f"{which} is not an attribute of a device")
+    return _attributes(device).get(which, 0)
+
+
+def uuid(device: Device) -> bytes:
+    return b"softwarp" + device.index.to_bytes(8, "big")
+
+
+def bus_id(device: Device) -> str:
+    return f"0000:{device.index + 1:02X}:00.0"
+
+
+def active_blocks(device: Device, threads: int, shared: int) -> int:
+    """NVIDIA's rule, and no more than the engine can run together in a cooperative launch."""
+    shared += -shared % _SHARED_GRANULE + _RESERVED_SHARED
+    resident = max(engine.MAX_RESIDENT_BLOCKS // device.limits.multiprocessors, 1)
+    by_warps = _WARPS_PER_SM // -(-threads // 32)
+    return min(_BLOCKS_PER_SM, by_warps, _SHARED_PER_SM // shared, resident)
+
+
+def shared_for_each(blocks: int) -> int:
+    return _SHARED_PER_SM // blocks // _SHARED_GRANULE * _SHARED_GRANULE - _RESERVED_SHARED

@@ -1,0 +1,53 @@
+"""How a function becomes an entry point of the driver API."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+
+from softwarp.abi.bridge import Library
+from softwarp.abi.cuda.contexts import LEGACY_STREAM, PER_THREAD_STREAM, THREAD
+from softwarp.abi.cuda.status import failure
+
+Entry = Callable[..., int | None]
+_Entry = TypeVar("_Entry", bound=Entry)
+
+library = Library(failure)
+initialized = threading.Event()
+
+
+def register(function: Entry, name: str) -> None:
+    per_thread = _with_per_thread_stream(function)
+    library.functions |= {name: function, f"{name}_ptsz": per_thread, f"{name}_ptds": per_thread}
+
+
+def named(*names: str) -> Callable[[_Entry], _Entry]:
+    """Register a function under its own name and these."""
+
+    def decorate(function: _Entry) -> _Entry:
+        for name in (function.__name__, *names):
+            register(function, name)
+        return function
+
+    return decorate
+
+
+def entry(function: _Entry) -> _Entry:
+    return named()(function)
+
+
+def with_v2(function: _Entry) -> _Entry:
+    """For a function whose second version takes the same arguments."""
+    return named(f"{function.__name__}_v2")(function)
+
+
+def _with_per_thread_stream(function: Entry) -> Entry:
+    @wraps(function)
+    def call(*arguments: object) -> int | None:
+        THREAD.default_stream = PER_THREAD_STREAM
+        try:
+            return function(*arguments)
+        finally:
+            THREAD.default_stream = LEGACY_STREAM
+
+    return call

@@ -1,0 +1,100 @@
+"""The structs of cuda.h that the driver API takes."""
+
+from ctypes import Structure, c_char, c_int32, c_uint32, c_uint64
+
+_Fields = list[tuple[str, type]]
+
+
+def words(names: str) -> _Fields:
+    return [(name, c_uint64) for name in names.split()]
+
+
+def ints(names: str) -> _Fields:
+    return [(name, c_int32) for name in names.split()]
+
+
+_SHAPE: _Fields = [("grid", c_uint32 * 3), ("block", c_uint32 * 3), ("shared", c_uint32)]
+
+
+class Location(Structure):
+    _fields_ = ints("type id")
+
+
+class AccessDescription(Structure):
+    _fields_ = (("location", Location), ("flags", c_int32))
+
+
+class PoolProperties(Structure):
+    _fields_ = (
+        *ints("type handle_types"),
+        ("location", Location),
+        *words("security capacity"),
+        ("rest", c_char * 56),
+    )
+
+
+class AllocationProperties(Structure):
+    _fields_ = (*ints("type handle_types"), ("location", Location), *words("metadata flags"))
+
+
+class Place2D(Structure):
+    _fields_ = (*words("x y"), *ints("type"), *words("host device array pitch"))
+
+
+class Copy2D(Structure):
+    _fields_ = (("source", Place2D), ("to", Place2D), *words("width height"))
+
+
+class Place3D(Structure):
+    _fields_ = (
+        *words("x y z level"),
+        *ints("type"),
+        *words("host device array context pitch rows"),
+    )
+
+
+class Copy3D(Structure):
+    _fields_ = (("source", Place3D), ("to", Place3D), *words("width height depth"))
+
+
+class LaunchConfiguration(Structure):
+    _fields_ = (*_SHAPE, *words("stream attributes"), *ints("attribute_count"))
+
+
+class LaunchAttribute(Structure):
+    _fields_ = (*ints("id padding"), ("value", c_uint32 * 16))
+
+
+class KernelNode(Structure):
+    """The first version ends before `kernel`."""
+
+    _fields_ = (*words("function"), *_SHAPE, *words("parameters extra kernel context"))
+
+
+class FillNode(Structure):
+    _fields_ = (
+        *words("address pitch"),
+        ("value", c_uint32),
+        *ints("element_size"),
+        *words("width height"),
+    )
+
+
+class HostNode(Structure):
+    _fields_ = words("function data")
+
+
+class AllocationNode(Structure):
+    _fields_ = (("properties", PoolProperties), *words("access access_count size address"))
+
+
+class WordOperation(Structure):
+    _fields_ = (*ints("type"), *words("address value"), *ints("flags"), *words("alias padding"))
+
+
+class WordsNode(Structure):
+    _fields_ = (*words("context"), *ints("count"), *words("operations"), *ints("flags"))
+
+
+class Instantiation(Structure):
+    _fields_ = (*words("flags stream error_node"), *ints("result"))

@@ -1,0 +1,62 @@
+/* The exports of libcuda.so.1. ../driver implements them, except for those at the end. */
+#include "bridge.h"
+
+#include <stddef.h>
+#include <string.h>
+
+enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NOT_SUPPORTED = 801 };
+enum { FOUND, NO_SUCH_SYMBOL, VERSION_TOO_OLD };
+enum { PER_THREAD_DEFAULT_STREAM = 2 };
+
+LIBRARY("softwarp.abi.driver", NOT_INITIALIZED)
+
+#define E(name, suffix, version) ENTRY(name##suffix)
+#define R(name, suffix, version) RELEASE(name##suffix)
+#include "cuda_exports.h"
+#undef E
+#undef R
+
+EXPORT int cuGetProcAddress(const char *, void **, int, uint64_t);
+EXPORT int cuGetProcAddress_v2(const char *, void **, int, uint64_t, int *);
+EXPORT int cuGetExportTable(const void **, const void *);
+
+static const struct variant {
+    const char *name, *suffix;
+    int version;
+    void *function;
+} variants[] = {
+#define E(name, suffix, version) {#name, #suffix, version, (void *)name##suffix},
+#define R E
+#include "cuda_exports.h"
+    E(cuGetProcAddress, , 11030) E(cuGetProcAddress, _v2, 12000) E(cuGetExportTable, , 3000)
+};
+
+/* Of one name's variants, the table has the older first, and those for per-thread streams last. */
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                        int *outcome) {
+    if (!name || !function || flags > PER_THREAD_DEFAULT_STREAM) return INVALID_VALUE;
+    int status = NO_SUCH_SYMBOL;
+    *function = NULL;
+    for (size_t i = 0; i < sizeof variants / sizeof *variants; i++) {
+        const struct variant *variant = &variants[i];
+        if (strcmp(variant->name, name)) continue;
+        if (strstr(variant->suffix, "_pt") && flags != PER_THREAD_DEFAULT_STREAM) continue;
+        if (variant->version <= version) *function = variant->function;
+        status = *function ? FOUND : VERSION_TOO_OLD;
+    }
+    if (outcome) *outcome = status;
+    return 0;
+}
+
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+    enum { NOT_FOUND = 500 };
+    int status = cuGetProcAddress_v2(name, function, version, flags, NULL);
+    return status || *function ? status : NOT_FOUND;
+}
+
+/* The driver's private tables. NVRTC asks for one and does without, so Python is left alone. */
+int cuGetExportTable(const void **table, const void *id) {
+    (void)id;
+    if (table) *table = NULL;
+    return NOT_SUPPORTED;
+}
