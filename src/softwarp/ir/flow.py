@@ -1,5 +1,6 @@
 """Orders, dominators and loops of a directed graph. Nothing here recurses."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -88,6 +89,23 @@ class Graph(Generic[Node]):
 
     def dominates(self, a: Node, b: Node) -> bool:
         return self._spans[b].start in self._spans[a]
+
+    def nearest_dominators(self, marked: Iterable[Node]) -> Callable[[Node], Node]:
+        """A quick look-up of the closest node at or above a node that is marked or the entry."""
+        starts, owners, around = [0], [self.entry], [self.entry]
+
+        def close(limit: int) -> None:
+            while len(around) > 1 and self._spans[around[-1]].stop <= limit:
+                starts.append(self._spans[around.pop()].stop)
+                owners.append(around[-1])
+
+        for node in sorted(marked, key=lambda node: self._spans[node].start):
+            close(self._spans[node].start)
+            starts.append(self._spans[node].start)
+            owners.append(node)
+            around.append(node)
+        close(len(self.order))
+        return lambda node: owners[bisect_right(starts, self._spans[node].start) - 1]
 
     @cached_property
     def frontiers(self) -> Mapping[Node, Sequence[Node]]:

@@ -60,20 +60,17 @@ def _resolve(
     joins = set(graph.joins(written))
     at_start: dict[Block, Value] = {graph.entry: Constant(type, 0)}
     unfilled: list[tuple[Block, Instruction]] = []
+    nearest = graph.nearest_dominators([*written, *joins])
 
     def value_at_start(block: Block) -> Value:
-        passed = []
-        while block not in at_start:
-            if block in joins:
-                at_start[block] = phi = Instruction(type, "phi", [])
-                block.phis.append(phi)
-                unfilled.append((block, phi))
-            elif graph.idom[block] in written:
-                at_start[block] = written[graph.idom[block]]
-            else:
-                passed.append(block)
-                block = graph.idom[block]
-        at_start.update(dict.fromkeys(passed, at_start[block]))
+        if block not in joins and block is not graph.entry:
+            block = nearest(graph.idom[block])
+            if block in written:
+                return written[block]
+        if block not in at_start:
+            at_start[block] = phi = Instruction(type, "phi", [])
+            block.phis.append(phi)
+            unfilled.append((block, phi))
         return at_start[block]
 
     for block, placeholder in reads.items():

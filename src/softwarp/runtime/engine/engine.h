@@ -63,7 +63,7 @@ typedef struct {
   const Pattern *patterns;
   const uint64_t *symbols;
   uint64_t site_count, symbol_count, threads, lockstep, polls, parameter_size;
-  uint64_t static_shared, uses_dynamic_shared, local_size, local_stride;
+  uint64_t static_shared, local_size, local_stride;
   uint64_t symbols_offset, local_offset, shared_offset;
 } Kernel;
 
@@ -161,6 +161,9 @@ Helper park, exchange;
 /* memory.c */
 bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t size, uint8_t *out);
 Helper access_memory;
+
+/* preserve.c */
+void find_rare_helpers(Helper **rare_access, Helper **rare_attend);
 
 /* rounding.c */
 Helper round_doubles;

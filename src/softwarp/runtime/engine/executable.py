@@ -34,7 +34,7 @@ class Executable:
                 *map(ctypes.addressof, (self._sites, self._patterns, self._symbols)),
                 *(site_count, len(kernel.symbols), math.prod(kernel.block)),
                 *(kernel.lockstep, kernel.polls, kernel.parameter_size),
-                *(kernel.static_shared, kernel.uses_dynamic_shared),
+                kernel.static_shared,
                 *(kernel.local_size, kernel.local_stride),
                 *(kernel.symbols_offset, kernel.local_offset, kernel.shared_offset),
             ]

@@ -165,15 +165,16 @@ static int64_t read_clock(Worker *worker, uint32_t site, uint32_t warp, uint32_t
   return now();
 }
 
-static Helper *const helpers[] = {access_memory, attend,        fault_at_site, park,
-                                  exchange,      round_doubles, call_service,  read_clock};
+static Helper *const helpers[] = {access_memory, fault_at_site, park,      exchange,
+                                  round_doubles, call_service,  read_clock};
 
 static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_size) {
   const Kernel *kernel = job->kernel;
   uint8_t *base = memory->bytes + caches;
   Worker *worker = (Worker *)base;
   memset(memory->bytes, 0, caches);
-  memcpy(worker->helpers, helpers, sizeof helpers);
+  find_rare_helpers(&worker->helpers[0], &worker->helpers[1]);
+  memcpy(worker->helpers + 2, helpers, sizeof helpers);
   memcpy(worker->grid_size, job->grid, sizeof job->grid);
   memcpy(worker + 1, job->parameters, kernel->parameter_size);
   memcpy(base + kernel->symbols_offset, kernel->symbols, 8 * kernel->symbol_count);
@@ -220,7 +221,7 @@ static void run_blocks(Worker *worker, Job *job) {
 static void work_on(Job *job, uint32_t seat) {
   const Kernel *kernel = job->kernel;
   size_t caches = (kernel->site_count * sizeof(Cache) + 127) & ~(size_t)127;
-  uint32_t shared = (uint32_t)kernel->static_shared + (kernel->uses_dynamic_shared ? job->dynamic_shared : 0);
+  uint32_t shared = (uint32_t)kernel->static_shared + job->dynamic_shared;
   size_t size = (caches + kernel->shared_offset + shared + MAX_SPAN + 127) & ~(size_t)127;
   /* Taken out while in use, since a signal handler may launch a kernel meanwhile. */
   Memory *volatile memory = pthread_getspecific(spare_memory);

@@ -79,7 +79,7 @@ def _place(launch: Launch, space: int, address: int, size: int) -> str:
         if space == GENERIC and address >> 32 == window >> 32:
             space, address = window_space, address - window
     if space in (SHARED, LOCAL):
-        shared = kernel.static_shared + launch.dynamic_shared * kernel.uses_dynamic_shared
+        shared = kernel.static_shared + launch.dynamic_shared
         name, limit = ("shared", shared) if space == SHARED else ("local", kernel.local_size)
         offset = address - (address >> 31 << 32)
         return f"at offset {offset} of {limit} bytes of {name} memory"

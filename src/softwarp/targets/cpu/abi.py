@@ -25,7 +25,8 @@ ROW, ROWS = 512, 8  # bytes in a row of `State.data`, and the number of rows
 CACHE_SIZE = 32  # a site's cache: start, limit, and the engine's own fields
 STACK_SIZE = 32 * 1024  # a thread's bytes for recursion and alloca
 
-HELPERS = ("access", "attend", "fault", "park", "exchange", "round", "service", "clock")
+RARE_HELPERS = ("rare access", "attend")  # these keep every register, where the CPU allows
+HELPERS = (*RARE_HELPERS, "access", "fault", "park", "exchange", "round", "service", "clock")
 ATOMICS = (
     *("xchg", "add", "sub", "and", "or", "xor", "max", "min", "umax", "umin"),
     *("uinc_wrap", "udec_wrap", "fadd", "fmin", "fmax", "cmpxchg"),

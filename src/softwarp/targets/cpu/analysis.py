@@ -12,24 +12,32 @@ The two depend on each other, so they are found together, optimistically:
 from softwarp.ir import builtins
 from softwarp.ir.builtins import LOCAL
 from softwarp.ir.flow import Graph, reachable
-from softwarp.ir.model import Block, Constant, Function, Instruction, Value
+from softwarp.ir.model import Block, Constant, Function, Instruction, Literal, Value
 from softwarp.ir.types import FloatType
 from softwarp.targets.cpu import shapes
 from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.linearize import Linearization
-from softwarp.targets.cpu.lowered import YIELD, homes, is_barrier, is_pure, uses, wait_of
-from softwarp.targets.cpu.shapes import UNIFORM, Rule, Shape
-
-READ_LANE = "softwarp.read.lane"  # (value, uniform lane): that lane's value, without waiting
+from softwarp.targets.cpu.lowered import READ_LANE, YIELD, homes, is_barrier, is_pure, uses, wait_of
+from softwarp.targets.cpu.shapes import EXACT, UNIFORM, ZEROS, Rule, Shape
 
 _PATIENCE = 3  # passes in which a phi may lose its zero bits a few at a time
 
 
 class Analysis:
-    def __init__(self, function: Function, graph: Graph[Block], warps: int, quiet: bool) -> None:
-        """With `quiet` false, no block counts as quiet."""
-        self.function, self.graph = function, graph
-        self.facts = Facts(graph, warps)
+    def __init__(
+        self,
+        function: Function,
+        graph: Graph[Block],
+        facts: Facts,
+        quiet: bool = True,
+        hopeful: bool = False,
+    ) -> None:
+        """With `quiet` false, no block counts as quiet.
+
+        A `hopeful` analysis is only a guess: an index that depends on the lane keeps its shape
+        where divergent paths join.
+        """
+        self.function, self.graph, self.facts, self._hopeful = function, graph, facts, hopeful
         self.linear = Linearization(graph)
         self.shapes: dict[Value, Shape | None] = {}
         self.rules: dict[Value, Rule] = {}
@@ -55,7 +63,7 @@ class Analysis:
         if value in self.shapes:
             return self.shapes[value]
         assert isinstance(value, Instruction)
-        return shapes.LANE if value.op == "lane" else UNIFORM
+        return Shape(ZEROS, value.indices, EXACT) if value.op == "lanes" else UNIFORM
 
     def diverges(self, block: Block) -> bool:
         condition = block.terminator.operands
@@ -110,6 +118,7 @@ class Analysis:
             self.shape(value)
             for value, source in zip(phi.operands, phi.blocks, strict=True)
             if (source is latch if latch else position[source] < position[block])
+            and not isinstance(value, Literal)
         ]
         if isinstance(phi.type, FloatType):  # nothing can be added to a float's base
             incoming = [shapes.distinct_values(shape) for shape in incoming]
@@ -120,7 +129,8 @@ class Analysis:
             shape = shapes.join(shape, shape._replace(zeros=0), phi.type.bits)
         if block in self.scattered:
             self._unsteady.add(phi)
-        if self.linear.is_join(block) or self._may_mix(block):
+        hoped = self._hopeful and shape and len(set(shape.offsets)) > 1
+        if (self.linear.is_join(block) or self._may_mix(block)) and not hoped:
             shape = None
         self.shapes[phi] = shape
         return shape != old

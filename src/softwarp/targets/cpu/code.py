@@ -171,5 +171,7 @@ class Code:
 
     def last_lane(self, mask: str) -> str:
         """The highest lane of a mask that is not empty."""
+        if mask == FULL:
+            return str(WARP_SIZE - 1)
         above = self.call("i32", "llvm.ctlz.i32", ("i32", mask), ("i1", "true"))
         return self.op(f"xor i32 {above}, 31")

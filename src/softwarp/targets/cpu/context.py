@@ -118,8 +118,8 @@ class Context:
             return self.frame_slot(value).load()
         if value.op not in INVARIANTS:
             return self.compute(value)
-        if value.op == "lane":
-            return Warped(self.code, value.type, shapes.LANE)
+        if value.op == "lanes":
+            return Warped(self.code, value.type, self.plan.shape(value))
         scalar = self.warp if value.op == "warp" else self.field(value.type, value.indices[0])
         return Warped.scalars(self.code, value.type, shapes.UNIFORM, [scalar])
 
@@ -157,7 +157,9 @@ class Context:
         """Call the engine, usually for the site `number`. Every helper has this signature."""
         address = self.field("ptr", State.helpers.offset + 8 * abi.HELPERS.index(name))
         arguments = f"ptr %state, i32 {number}, i32 {self.warp}, i32 {mask or self.mask}"
-        return self.code.op(f"call i64 {address}({arguments}) nounwind")
+        keeps = name in abi.RARE_HELPERS and self.plan.cpu.keeps_registers
+        attributes = 'nounwind "no_caller_saved_registers"' if keeps else "nounwind"
+        return self.code.op(f"call i64 {address}({arguments}) {attributes}")
 
     def fault(self, location: Location | None, kind: Kind, mask: str | None = None) -> None:
         self.helper("fault", self.plan.tables.add_site(location, kind), mask)

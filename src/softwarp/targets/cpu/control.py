@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from softwarp.ir import builtins
 from softwarp.ir.flow import Graph
-from softwarp.ir.model import Block, Instruction, Location, Value
+from softwarp.ir.model import Block, Instruction, Literal, Location, Value
 from softwarp.targets.cpu import memory, warp
 from softwarp.targets.cpu.abi import Kind
 from softwarp.targets.cpu.code import FULL, UNLIKELY
@@ -222,14 +222,19 @@ class RegionWriter:
                 code.op(f"or i32 {code.op(f'load i32, ptr {slot}')}, {mask}") if crowded else mask
             )
             code.do(f"store i32 {total}, ptr {slot}")
-        slots = [self.slots[phi] for phi in target.phis]
-        self._assign(source, target, slots, mask if crowded else FULL)
+        slots = {phi: self.slots[phi] for phi in target.phis}
+        self._assign(source, slots, mask if crowded else FULL)
 
-    def _assign(self, source: Block, target: Block, slots: list[Slot], mask: str) -> None:
-        values = [self.context[phi.incoming(source)] for phi in target.phis]
-        parts = [value.parts(slot.shape) for value, slot in zip(values, slots, strict=True)]
-        for slot, part in zip(slots, parts, strict=True):
-            slot.store(part, mask)
+    def _assign(self, source: Block, slots: dict[Instruction, Slot], mask: str) -> None:
+        """Give phis their values. All are read first, since one may be another's value."""
+        parts = {
+            phi: self.context[value].parts(slot.shape)
+            for phi, slot in slots.items()
+            if not isinstance(value := phi.incoming(source), Literal)
+        }
+        for phi, part in parts.items():
+            undefined = sum(isinstance(value, Literal) for value in phi.operands)
+            slots[phi].store(part, FULL if undefined == len(phi.operands) - 1 > 0 else mask)
 
     def _park(self, source: Block, entry: Block) -> None:
         code, context, plan = self.code, self.context, self.plan
@@ -248,8 +253,8 @@ class RegionWriter:
                     "add", self.outcome.votes, code.call("i32", "llvm.ctpop.i32", ("i32", votes))
                 )
         shared = entry in plan.analysis.scattered or plan.analysis.linear.is_join(entry)
-        slots = [context.frame_slot(phi) for phi in entry.phis]
-        self._assign(source, entry, slots, context.mask if shared else FULL)
+        slots = {phi: context.frame_slot(phi) for phi in entry.phis}
+        self._assign(source, slots, context.mask if shared else FULL)
 
     def _accumulate(self, op: str, pointer: str, value: str) -> None:
         total = self.code.op(f"{op} i32 {self.code.op(f'load i32, ptr {pointer}')}, {value}")

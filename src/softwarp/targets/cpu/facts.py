@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.flow import Graph
 from softwarp.ir.model import Block, Constant, Instruction, Value
 from softwarp.ir.types import IntType
@@ -72,8 +71,11 @@ class Facts:
             return Fact(value.signed, value.signed, trailing_zeros(value.bits))
         if value in self._facts:
             return self._facts[value]
-        if isinstance(value, Instruction) and value.op in ("lane", "warp"):
-            return Fact(0, (WARP_SIZE if value.op == "lane" else self._warps) - 1, 0)
+        if isinstance(value, Instruction) and value.op == "warp":
+            return Fact(0, self._warps - 1, 0)
+        if isinstance(value, Instruction) and value.op == "lanes":
+            numbers = value.indices
+            return Fact(min(numbers), max(numbers), min(map(trailing_zeros, numbers)))
         return _anything(value.type.bits)
 
     def _pass(self, graph: Graph[Block], widen: bool) -> bool:

@@ -24,7 +24,6 @@ class CpuKernel:
     polls: bool  # so one block may wait for another
     parameter_size: int
     static_shared: int
-    uses_dynamic_shared: bool
     local_size: int  # of one thread
     local_stride: int  # between warps
     symbols_offset: int

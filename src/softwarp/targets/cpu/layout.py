@@ -1,6 +1,6 @@
 """Where a kernel's parameters, symbols and shared variables lie."""
 
-from softwarp.ir.builtins import SHARED
+from softwarp.ir.builtins import SHARED, WARP_SIZE
 from softwarp.ir.model import Function, Global, Instruction, Module, Value, Variable
 from softwarp.ir.types import I32, I64, PointerType, SequenceType, StructType, Type
 from softwarp.targets.cpu import abi
@@ -28,7 +28,7 @@ def variables_in(module: Module, space: int) -> list[Variable]:
 
 class Layout:
     def __init__(self, module: Module, kernel: Function) -> None:
-        self.lane = Instruction(I32, "lane", [])
+        self.lane = Instruction(I32, "lanes", [], indices=tuple(range(WARP_SIZE)))
         self.warp = Instruction(I32, "warp", [])
         self.symbols: dict[str, Value] = {}
         self._fields: dict[tuple[Type, int], Value] = {}
@@ -51,7 +51,6 @@ class Layout:
                 offset = align_up(self.static_shared, variable.align or 1)
                 self.shared[variable.name] = offset, byte_size(variable.element)
                 self.static_shared = offset + byte_size(variable.element)
-        self.uses_dynamic_shared = bool(dynamic) or not variables
         if dynamic:
             alignment = max(_DYNAMIC_ALIGNMENT, *(variable.align for variable in dynamic))
             self.static_shared = align_up(self.static_shared, alignment)

@@ -63,7 +63,10 @@ class Linearization:
         return any(self.position[s] <= self.position[block] for s in self.graph.successors[block])
 
     def is_divergent_loop(self, header: Block) -> bool:
-        return bool(self._carried[header] & ~self.pending[self.position[self.parent[header]]])
+        """Whether some lanes may leave a loop while others go round again."""
+        nodes, successors = self.graph.loops[header].nodes, self.graph.successors
+        exits = {target for block in nodes for target in successors[block]} - nodes
+        return bool(self.set_aside(header) & sum(map(self.bit, exits)))
 
     def next_after(self, block: Block, taken: int = 0) -> int:
         """The position that follows `block`, when its lanes went to the set `taken`."""

@@ -4,7 +4,8 @@ It uses the `ir` model, with these operations in place of LLVM's. An access keep
 space in `indices`, and its address is its first operand.
 
     state            the field of the worker's memory at the offset in `indices`
-    lane, warp       the thread's place in its block
+    lanes            a constant for each lane, in `indices`
+    warp             the number of the thread's warp
     member           one result, by `indices`, of the instruction just before
     load, store      of one member or several; a store's values follow its address
     atomic           `variant` is an atomicrmw operation, or "cmpxchg"
@@ -13,7 +14,8 @@ space in `indices`, and its address is its first operand.
     reserve          the stack now reaches this far
     exit, fault      terminators; a fault's `indices` hold its `abi.Kind`
 
-`state`, `lane` and `warp` never change within a thread, so they stand in no block.
+A phi's operand may be a `Literal`, where its value does not matter.
+`state`, `lanes` and `warp` never change within a thread, so they stand in no block.
 """
 
 from collections.abc import Iterator
@@ -23,8 +25,10 @@ from softwarp.ir.model import Block, Constant, Function, Instruction, Value
 from softwarp.ir.types import VOID
 
 YIELD = "softwarp.yield"  # in a loop that polls memory: let other threads run
+READ_LANE = "softwarp.read.lane"  # (value, uniform lane): that lane's value, without waiting
+ELECT = "softwarp.elect"  # true in the first running lane
 
-INVARIANTS = frozenset({"state", "lane", "warp"})
+INVARIANTS = frozenset({"state", "lanes", "warp"})
 ACCESSES = frozenset({"load", "store", "atomic"})
 TERMINATORS = frozenset({"br", "ret", "exit", "fault"})
 _NOT_PURE = ACCESSES | TERMINATORS | {"phi", "member", "call", "reserve", "fence"}

@@ -20,6 +20,11 @@ class Cpu:
     avx512: bool
     converts_half: bool
 
+    @property
+    def keeps_registers(self) -> bool:
+        """Whether the engine's rare helpers preserve every register."""
+        return self.machine.triple.startswith("x86_64") and "linux" in self.machine.triple
+
 
 def _host_is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")

@@ -102,7 +102,7 @@ class _Access:
         """Each group's lowest address."""
         return [self.address.base(lane, self.least[lane]) for lane in leaders(self.groups)]
 
-    def _call_engine(self, site: int) -> None:
+    def _call_engine(self, site: int, helper: str = "access") -> None:
         context, address, field = self.context, self.address, State.address.offset
         if address.shape is None:
             context.set_field(wide(address.type), field, address.vector())
@@ -114,11 +114,11 @@ class _Access:
                     context.set_field(I32, place, address.room(wrap, self.groups.index(group)))
         for row, value in enumerate(self.values):
             context.set_row(row, value)
-        context.helper("access", site)
+        context.helper(helper, site)
 
-    def _by_engine(self, site: int | None = None) -> Results:
+    def _by_engine(self, site: int | None = None, helper: str = "access") -> Results:
         context, code = self.context, self.code
-        self._call_engine(self._site() if site is None else site)
+        self._call_engine(self._site() if site is None else site, helper)
         if self.i.op == "store":
             return []
         if self.result is None:
@@ -137,7 +137,7 @@ class _Access:
         inline, slow, done = code.new_label(), code.new_label(), code.new_label()
         code.branch(condition, inline, slow, LIKELY)
         code.start(slow)
-        slow_results, slow = self._by_engine(site), code.label
+        slow_results, slow = self._by_engine(site, "rare access"), code.label
         code.jump(done)
         code.start(inline)
         results, inline = fast(), code.label
@@ -189,10 +189,6 @@ class _Access:
         excess = code.op(f"and i32 {start}, {self.i.align - 1}")
         return code.all_of([inside, code.op(f"icmp eq i32 {excess}, 0")])
 
-    def _shared_limit(self) -> int | None:
-        layout = self.context.plan.layout
-        return None if layout.uses_dynamic_shared else layout.static_shared
-
     def _in_cache(self, site: int, type: str, address: str) -> str:
         """Whether addresses are aligned and in the allocation that the site last hit."""
         context, code, cache = self.context, self.code, -(site + 1) * abi.CACHE_SIZE
@@ -242,7 +238,7 @@ class _Access:
     def _in_shared(
         self, starts: list[str], spans: list[int], move: Callable[[list[str]], Results]
     ) -> Results:
-        context, code, limit = self.context, self.code, self._shared_limit()
+        context, code, limit = self.context, self.code, None
         pointers = [code.offset(context.shared, start, "i32") for start in starts]
         if self._is_proven(context.plan.layout.static_shared):
             return move(pointers)

@@ -10,6 +10,7 @@ from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.calls import remove_calls
 from softwarp.targets.cpu.context import Plan
+from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.functions import write_module
 from softwarp.targets.cpu.kernel import CpuKernel
 from softwarp.targets.cpu.layout import Layout
@@ -18,6 +19,7 @@ from softwarp.targets.cpu.lowered import size_of
 from softwarp.targets.cpu.machines import Options, describe
 from softwarp.targets.cpu.normalize import normalize
 from softwarp.targets.cpu.regions import find_regions
+from softwarp.targets.cpu.serialize import serialize_loops
 from softwarp.targets.cpu.simplify import simplify
 from softwarp.targets.cpu.spaces import infer_spaces, read_parameters
 
@@ -35,13 +37,19 @@ def make_plan(module: Module, name: str, options: Options) -> Plan:
     infer_spaces(kernel)
     simplify(kernel)
     normalize(kernel)
-    # Each region has its own copy of the quiet blocks that it reaches, unless that is too much.
-    for quiet in (True, False):
-        analysis = Analysis(kernel, control_flow(kernel), -(-threads // 32), quiet)
+    analysis = _analyze(kernel, threads)
+    if not options.checks and serialize_loops(module, analysis):
+        analysis = _analyze(kernel, threads)
+    regions = find_regions(analysis, threads, scheduled=bool(options.checks))
+    if regions.size > 3 * size_of(kernel) + 1000:  # each has a copy of the quiet blocks it reaches
+        analysis = _analyze(kernel, threads, quiet=False)
         regions = find_regions(analysis, threads, scheduled=bool(options.checks))
-        if regions.size <= 3 * size_of(kernel) + 1000:
-            break
     return Plan(cpu, options.checks, threads, layout, analysis, regions, _local_size(kernel))
+
+
+def _analyze(kernel: Function, threads: int, quiet: bool = True) -> Analysis:
+    graph = control_flow(kernel)
+    return Analysis(kernel, graph, Facts(graph, -(-threads // builtins.WARP_SIZE)), quiet)
 
 
 def _local_size(kernel: Function) -> int:
@@ -78,7 +86,6 @@ def package(plan: Plan, name: str, options: Options, code: bytes) -> CpuKernel:
         polls=any(site.kind == abi.Kind.YIELD for site in tables.sites),
         parameter_size=layout.parameter_size,
         static_shared=layout.static_shared,
-        uses_dynamic_shared=layout.uses_dynamic_shared,
         local_size=plan.local_size,
         local_stride=plan.local_stride,
         symbols_offset=layout.symbols_offset,

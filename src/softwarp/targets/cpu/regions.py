@@ -87,7 +87,7 @@ def _decide_lockstep(analysis: Analysis, regions: Regions, threads: int) -> None
     company = sum(map(linear.bit, ahead))
     regions.lockstep &= not any(linear.set_aside(entry) & company for entry in regions.entries)
     regions.thins_out = any(
-        not differing.isdisjoint(block.terminator.operands)
+        (linear.set_aside(block) & company or not differing.isdisjoint(block.terminator.operands))
         and len(ahead.intersection(block.successors)) == 1
         for block in ahead
     )

@@ -48,7 +48,6 @@ class Shape(NamedTuple):
 
 
 UNIFORM = Shape()
-LANE = Shape(ZEROS, tuple(range(WARP_SIZE)), EXACT)
 
 
 class Rule(NamedTuple):

@@ -22,10 +22,11 @@ class Warped:
     place: list[str] = field(default_factory=list)
     _vector: str = ""
     _mask: str = ""
+    _copy: str = ""  # in memory
 
     @staticmethod
     def varying(code: Code, type: Type, vector: str) -> "Warped":
-        return Warped(code, type, None, _vector=vector)
+        return Warped(code, type, None, place=code.place(), _vector=vector)
 
     @staticmethod
     def scalars(
@@ -66,7 +67,15 @@ class Warped:
         """The value in a lane that is known at run time."""
         if self.shape and self.shape.is_uniform:
             return self.scalar()
-        return self.code.op(f"extractelement {wide(self.type)} {self.vector()}, i32 {lane}")
+        code, vector = self.code, f"{wide(self.type)} {self.vector()}"
+        if not lane.startswith("%") or (self.shape and self.shape.is_exact):
+            return code.op(f"extractelement {vector}, i32 {lane}")
+        if not self._copy:  # once, where LLVM would store the vector anew at each use
+            self._copy = code.alloca(f"{wide(self.type)}, align 64")
+            with code.at(self.place):
+                code.do(f"store {vector}, ptr {self._copy}, align 64")
+        entry = code.op(f"getelementptr {self.type}, ptr {self._copy}, i32 {lane}")
+        return code.op(f"load {self.type}, ptr {entry}")
 
     def room(self, wrap: int, lane: int) -> str:
         assert self.shape is not None

@@ -7,10 +7,10 @@ from softwarp.ir.model import Instruction
 from softwarp.ir.types import I1, I32, VOID
 from softwarp.targets.cpu import abi, matrix
 from softwarp.targets.cpu.abi import Kind, State
-from softwarp.targets.cpu.analysis import READ_LANE, is_uniform
+from softwarp.targets.cpu.analysis import is_uniform
 from softwarp.targets.cpu.code import FULL, MASK, literals, wide
 from softwarp.targets.cpu.context import Context
-from softwarp.targets.cpu.lowered import YIELD, is_barrier
+from softwarp.targets.cpu.lowered import ELECT, READ_LANE, YIELD, is_barrier
 from softwarp.targets.cpu.shapes import UNIFORM
 from softwarp.targets.cpu.values import Warped
 
@@ -28,6 +28,9 @@ def builtin(context: Context, i: Instruction) -> list[Warped]:
         return _uniform(context, i, context.mask)
     if name == builtins.CLOCK:
         return _uniform(context, i, context.helper("clock", 0))
+    if name == ELECT:
+        first = context.code.intersect(context.mask, context.code.op(f"sub i32 0, {context.mask}"))
+        return [Warped.from_parts(context.code, I1, None, [first])]
     if name == READ_LANE:
         return _uniform(context, i, operands[0].in_lane(operands[1].scalar()))
     if name.startswith("softwarp.warp."):
