@@ -82,8 +82,10 @@ def test_files_as_editors_save_them():
         (b"define void @f() {\n  ret i32\n}", r"bad\.ll:3:1: error: expected value"),
         (b"define i8 @f() {\n %a = add i8 %a, 1\n ret i8 %a\n}", "bad.ll: error: invalid LLVM IR"),
         ("@x = global i8 0".encode("utf-16"), "neither LLVM bitcode nor UTF-8 text"),
+        (b"@x = external global " + b"[1 x " * 2000 + b"i8" + b"]" * 2000, "nested too deeply"),
         (b"declare void @f(<vscale x 4 x i32>)", "'vscale' is not supported"),
     ],
+    ids=["syntax", "invalid", "utf-16", "deep", "scalable"],
 )
 def test_refusals(source, message):
     with pytest.raises(CompileError, match=message):

@@ -49,18 +49,18 @@ def serve() -> None:
             result = function(*arguments)
         except Error as error:
             result = error
-        except RecursionError:
-            result = CompileError("error: a type or constant is nested too deeply")
         pickle.dump(result, answer)
     os._exit(0)  # freeing LLVM's objects would only take time
 
 
 def _complaint(child: subprocess.CompletedProcess[bytes]) -> str:
-    lines = child.stderr.decode(errors="replace").strip().splitlines()
-    if not lines:
-        status = child.returncode
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return f"LLVM crashed on this input ({cause})"
-    lines = lines[-_LONGEST_COMPLAINT:] if lines[0].startswith("Traceback") else lines
+    output = child.stderr.decode(errors="replace").strip()
+    lines = output.splitlines()
+    if output.startswith("Traceback"):
+        lines = lines[-_LONGEST_COMPLAINT:]
     text = "\n".join(lines[:_LONGEST_COMPLAINT])
-    return text.replace("LLVM ERROR: ", "").removeprefix("error: ")
+    if "error: " in output.lower():
+        return text.replace("LLVM ERROR: ", "").removeprefix("error: ")
+    status = child.returncode
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return f"LLVM crashed on this input ({cause})\n{text}".strip()

@@ -52,17 +52,21 @@ def read_module(source: bytes | str, name: str) -> Module:
 
     LLVM aborts on some bad input, so read a user's file in a child process.
     """
+    if isinstance(source, bytes) and not source.startswith(BITCODE_MAGICS):
+        source = _decode(source, name)
     try:
-        if isinstance(source, bytes) and not source.startswith(BITCODE_MAGICS):
-            source = _decode(source)
-        module = read_unit(Unit(source))
-    except CompileError as error:
-        raise CompileError(f"{name}: error: {error}") from None
+        unit = Unit(source)
     except RuntimeError as error:
         complaint = str(error).strip().removeprefix("LLVM IR parsing error\n")
         if complaint.startswith("<string>:"):
             raise CompileError(name + complaint.removeprefix("<string>")) from None
         raise CompileError(f"{name}: error: invalid LLVM IR: {complaint}") from None
+    try:
+        module = read_unit(unit)
+    except CompileError as error:
+        raise CompileError(f"{name}: error: {error}") from None
+    except RecursionError:
+        raise CompileError(f"{name}: error: a type or constant is nested too deeply") from None
     if module.source_name == "<string>":
         module.source_name = name
     return module
@@ -72,10 +76,10 @@ def read_unit(unit: Unit) -> Module:
     return _ModuleReader(str(unit)).read()
 
 
-def _decode(source: bytes) -> str:
+def _decode(source: bytes, name: str) -> str:
     """LLVM takes any byte in a string or a comment, where its escape means the same."""
     if b"\0" in source:
-        raise CompileError("neither LLVM bitcode nor UTF-8 text")
+        raise CompileError(f"{name}: error: neither LLVM bitcode nor UTF-8 text")
     text = source.decode("utf-8-sig", "surrogateescape")
     return re.sub("[\udc80-\udcff]", lambda match: f"\\{ord(match[0]) & 0xFF:02X}", text)
 

@@ -90,6 +90,8 @@ class _LargeValues:
         self.layout = Layout(module.layout)
         self.overlap = Overlap(module.triple)
         self.to_loops = to_loops
+        # The back end may yet fold a phi away, and would then lower the pair itself, wrongly.
+        self.paired = ("store", "phi", "select", "freeze") if to_loops else ("store",)
         stack = re.search(r"(?:^|-)A(\d+)", module.layout)
         self.stack_space = int(stack[1]) if stack else 0
         self.sources: dict[Value, Place] = {}  # where a store finds each load's bytes
@@ -111,7 +113,7 @@ class _LargeValues:
         for position, load in enumerate(block.body):
             if load.op != "load" or not self.is_large(load):
                 continue
-            if not any(user.op == "store" for user in self.users[load]):
+            if not any(user.op in self.paired for user in self.users[load]):
                 continue
             if self.reaches_store(load, block.body[position + 1 : position + _FARTHEST_STORE]):
                 self.direct.add(load)
@@ -125,7 +127,7 @@ class _LargeValues:
         """Whether the load can as well happen at its one use, among `following`."""
         for other in following:
             if self.users[load] == [other]:
-                return True
+                return other.op == "store"
             if other.op in _MAY_WRITE or other.ordering:
                 return False
             if "volatile" in other.flags and "volatile" in load.flags:
@@ -145,8 +147,8 @@ class _LargeValues:
         if value in self.sources:
             self.copy(builder, _place(access), self.sources[value], value)
             return NOTHING
-        is_zero = isinstance(value, Literal) and value.text == "zeroinitializer"
-        if self.to_loops and is_zero and self.is_large(access):
+        # Zero will also do for undef and poison.
+        if self.to_loops and isinstance(value, Literal) and self.is_large(access):
             copy_loops.fill(builder, _place(access), constant(I8, 0), self.size(value))
             return NOTHING
         return None
