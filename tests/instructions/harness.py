@@ -63,9 +63,13 @@ def check_values(batch, directory):
 
 
 def check_legal(batch, directory):
+    check_text_is_legal(batch.ptx(), batch.target, directory)
+
+
+def check_text_is_legal(text, target, directory):
     path = directory / "cases.ptx"
-    path.write_text(batch.ptx())
-    command = [need("ptxas"), "-O0", f"-arch={batch.target}", path, "-o", directory / "cubin"]
+    path.write_text(text)
+    command = [need("ptxas"), "-O0", f"-arch={target}", path, "-o", directory / "cubin"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

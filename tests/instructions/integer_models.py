@@ -28,6 +28,16 @@ def clamp(value, bits, signed):
     return max(0, min(value, (1 << bits) - 1))
 
 
+def quotient(a, b):
+    if b == 0:
+        return -1
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def remainder(a, b):
+    return a - b * quotient(a, b) if b else -1
+
+
 def split(word, bits, signed=False):
     """The elements of a 32-bit word, lowest first."""
     return [extend(word >> start, bits, signed) for start in range(0, 32, bits)]

@@ -6,7 +6,16 @@ from functools import partial
 
 from instructions.cases import Case
 from instructions.harness import suite
-from instructions.integer_models import clamp, constant_case, extend, join, known_answer, split
+from instructions.integer_models import (
+    clamp,
+    constant_case,
+    extend,
+    join,
+    known_answer,
+    quotient,
+    remainder,
+    split,
+)
 from instructions.operands import KINDS
 
 TYPES = ("u16", "u32", "u64", "s16", "s32", "s64")
@@ -15,16 +24,6 @@ TYPES = ("u16", "u32", "u64", "s16", "s32", "s64")
 def uniform(opcode, type, count, model):
     """A case whose result and `count` sources all have one type."""
     return Case(f"{opcode}.{type}", type, [type] * count, model)
-
-
-def quotient(a, b):
-    if b == 0:
-        return -1
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-def remainder(a, b):
-    return a - b * quotient(a, b) if b else -1
 
 
 def product(dropped, a, b, c=0):
