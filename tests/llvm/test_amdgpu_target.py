@@ -123,13 +123,14 @@ def test_code_objects_are_complete(units, tmp_path, target, level):
     [
         ("bar.arrive 1, 64;", r"\(bar\.arrive\) is not supported on gfx90a, in 'k' at k\.ptx:5"),
         ("bar.sync 1, 64;", "a barrier .* with a thread count is not supported"),
+        (".reg .b128 q; ld.relaxed.gpu.global.b128 q, [16];", "atomic access of 128 bits"),
         ("mov.u32 r, %clock;", "%clock.* is not supported"),
         (".shared .b8 s[70000]; mov.u32 r, %tid.x; st.volatile.shared.u32 [s], r;", "70000.*65536"),
     ],
 )
 def test_the_rest_is_named(statement, message):
     text = (
-        f".version 8.0\n.target sm_80\n.address_size 64\n.entry k() {{ .reg .b32 r;\n{statement} }}"
+        f".version 8.3\n.target sm_80\n.address_size 64\n.entry k() {{ .reg .b32 r;\n{statement} }}"
     )
     with pytest.raises(softwarp.CompileError, match=message):
         compile_for_amd([Ptx(text, "k.ptx")], "k.ptx", target="gfx90a", level=2, emit="asm")

@@ -10,6 +10,7 @@ from softwarp.ir.reader import read_unit
 from softwarp.passes.aggregate_copies import form_copy_intrinsics, lower_aggregate_copies
 from softwarp.passes.rewriting import (
     Rewriter,
+    all_globals,
     all_values,
     remove_unused,
     rewrite,
@@ -30,6 +31,7 @@ TARGETS = (
 )
 # libdevice asks for these settings. Without an answer it would take its inexact paths.
 _PRECISE = (b"__CUDA_PREC_DIV", b"__CUDA_PREC_SQRT")
+_PTX_NAME = re.compile(r"[a-zA-Z][\w$]*|[_$][\w$]+", re.ASCII)
 # PTX has no instruction for these, apart from an approximate sine, cosine and tanh.
 _LIBRARY_MATH = re.compile(
     r"llvm\.(a?sin|a?cos|a?tan|atan2|sinh|cosh|tanh|exp|exp10|log|log10|pow)\.(?:v\d+)?f(32|64)"
@@ -50,6 +52,7 @@ def final_ir(module: Module, target: str, level: int) -> str:
     module.triple, module.layout = TRIPLE, LAYOUT
     rewrite(module, _answer_reflection)
     _drop_settings(module, level)
+    _respell_names(module)
     if level:
         form_copy_intrinsics(module)
     unit = Unit(print_module(module))
@@ -82,6 +85,22 @@ def _refuse_library_math(builder: Rewriter, call: Instruction) -> None:
             f"LLVM cannot select '{call.callee}' for PTX, {where(builder.function, call)}; "
             f"call libdevice's {function} instead"
         )
+
+
+def _respell_names(module: Module) -> None:
+    """LLVM makes only private names valid in PTX, and writes an exported ``a.b`` as it is."""
+    taken = {value.name for value in all_globals(module)}
+    for value in all_globals(module):
+        if _PTX_NAME.fullmatch(value.name) or value.name.startswith("llvm."):
+            continue
+        name = re.sub(r"[^\w$]|^(?=\d)", "_$_", value.name, flags=re.ASCII)
+        while name in taken:
+            name += "$"
+        taken.add(name)
+        value.name = name
+    module.variables = {value.name: value for value in module.variables.values()}
+    module.aliases = {value.name: value for value in module.aliases.values()}
+    module.functions = {value.name: value for value in module.functions.values()}
 
 
 def _drop_settings(module: Module, level: int) -> None:

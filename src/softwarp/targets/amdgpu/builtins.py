@@ -16,7 +16,7 @@ from softwarp.ir.model import (
     Variable,
     constant,
 )
-from softwarp.ir.types import F32, I1, I16, I32, I64, PTR, VOID, Type
+from softwarp.ir.types import F32, I1, I16, I32, I64, I128, PTR, VOID, Type
 from softwarp.passes.rewriting import NOTHING, Rewriter, where
 from softwarp.targets.amdgpu.rounding import rounded
 
@@ -45,6 +45,8 @@ class Lowering:
     def __call__(self, builder: Rewriter, instruction: Instruction) -> Value | None:
         if instruction.ordering:
             instruction.scope = _SCOPES[instruction.scope]
+            if any(value.type is I128 for value in (instruction, *instruction.operands)):
+                raise self.missing(builder, instruction, "an atomic access of 128 bits")
         name = instruction.callee
         if not name or name.startswith("llvm.") or name == builtins.EXIT:
             return None
