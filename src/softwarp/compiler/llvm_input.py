@@ -3,11 +3,11 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 from softwarp.compiler.cache import cached
 from softwarp.compiler.child import isolated, naming
+from softwarp.compiler.nvrtc import toolkit_versions
 from softwarp.errors import CompileError
 from softwarp.ir.llvm import Unit
 from softwarp.ir.model import Module
@@ -60,7 +60,7 @@ def to_ptx(
     def run() -> bytes:
         return isolated(_compile, *arguments, name=name).encode()
 
-    return cached(["nvptx", _libdevice_version(), source, repr(arguments[1:])], run).decode()
+    return cached(["nvptx", toolkit_versions(), source, repr(arguments[1:])], run).decode()
 
 
 def run_passes(source: bytes, name: str, passes: list[str]) -> str:
@@ -97,12 +97,6 @@ def _read(source: bytes, name: str) -> Module:
         return module
     heading = f'target datalayout = "{layout}" '.encode()
     return read_module(heading + source.removeprefix(BOM_UTF8), name)
-
-
-def _libdevice_version() -> str:
-    spec = find_spec("nvidia")
-    homes = (spec.submodule_search_locations if spec else None) or []
-    return " ".join(w.name for home in homes for w in Path(home).parent.glob("nvidia_nvvm-*-info"))
 
 
 def _link_libdevice(module: Module) -> Module:

@@ -102,7 +102,7 @@ def compile_cuda(
         headers = list(_own_headers(source, folders))
     except _ComputedIncludeError:
         return run().decode(errors="replace")
-    inputs = ["nvrtc", _toolkit_versions(), source, os.path.abspath(name), *options, *headers]
+    inputs = ["nvrtc", toolkit_versions(), source, os.path.abspath(name), *options, *headers]
     return cached(inputs, run).decode(errors="replace")
 
 
@@ -128,11 +128,11 @@ def _own_headers(source: bytes, folders: Sequence[Path]) -> Iterator[str | bytes
 
 
 @cache
-def _toolkit_versions() -> str:
+def toolkit_versions() -> str:
     """The names of NVIDIA's installed wheels, found without the cost of loading NVRTC."""
     spec = find_spec("nvidia")
     homes = (spec.submodule_search_locations if spec else None) or []
-    wheels = (wheel for home in homes for wheel in Path(home).parent.glob("nvidia_cuda_*-info"))
+    wheels = (wheel for home in homes for wheel in Path(home).parent.glob("nvidia_*-info"))
     return " ".join(sorted(wheel.name for wheel in wheels))
 
 

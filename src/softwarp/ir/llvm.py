@@ -52,6 +52,9 @@ class Unit:
     def __str__(self) -> str:
         return str(self._module)
 
+    def bitcode(self) -> bytes:
+        return bytes(self._module.as_bitcode())
+
     def link_needed(self, bitcode: bytes) -> None:
         """Take from a library the functions that this module calls but does not define."""
         library = binding.parse_bitcode(bitcode, self._context)
