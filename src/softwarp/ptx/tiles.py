@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from softwarp.ir import builtins, types
 from softwarp.ir.builder import Builder
 from softwarp.ir.model import Value, constant
-from softwarp.ir.types import I32, I64
+from softwarp.ir.types import I32, I64, VOID
 from softwarp.ptx import float_formats
 from softwarp.ptx.float_math import rounded
 from softwarp.ptx.operation import Operation
@@ -78,6 +78,10 @@ def from_lane(b: Builder, value: Value, lane: Value) -> Value:
     return b.bitcast(float_formats.join(b, moved), value.type)
 
 
+def synchronize(b: Builder) -> None:
+    b.call(builtins.WARP_SYNC, VOID, constant(I32, -1))
+
+
 def transpose(b: Builder, tile: Value) -> Value:
     """The transpose of a tile of 16-bit elements."""
     row, quarter = row_and_quarter(b)
@@ -87,8 +91,8 @@ def transpose(b: Builder, tile: Value) -> Value:
 
 
 def load(b: Builder, row: Value, count: int, transposed: bool) -> list[Value]:
-    """`count` tiles from shared memory. Each lane's pointer `row` is that of one row."""
-    name = f"{builtins.MATRIX}.load.x{count}{'.transposed' * transposed}"
+    """`count` tiles from memory. Each lane's pointer `row` is that of one row."""
+    name = f"{builtins.MATRIX}.load{'.transposed' * transposed}.x{count}.{types.suffix(row.type)}"
     return b.unpack(b.call(name, types.struct(*[I32] * count), row))
 
 

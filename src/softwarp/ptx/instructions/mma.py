@@ -154,6 +154,7 @@ def _store(op: Operation) -> None:
         words.append(word)
     with op.when(b.icmp("ult", lane, ROWS * len(matrices))):
         b.store(b.pack(types.vector(I32, 4), words), _row_pointer(op), ROW_BYTES)
+    tiles.synchronize(b)
 
 
 @table.row("movmatrix.sync.aligned.m8n8.trans.b16 d, a")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from softwarp.ir import types
 from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.model import Value, constant
-from softwarp.ir.types import I8, I32, I64
+from softwarp.ir.types import I8, I32
 from softwarp.ptx import tiles
 from softwarp.ptx.datatypes import IR_TYPES
 from softwarp.ptx.float_formats import join
@@ -64,7 +64,7 @@ def _fragment(matrix: str, shape: str, type: str) -> _Fragment:
 
 
 class _Memory:
-    """The matrix that a load or a store names."""
+    """The matrix that a load or a store names. The lanes wait for each other to get to it."""
 
     def __init__(self, op: Operation, matrix: str) -> None:
         self.op, self.builder = op, op.builder
@@ -75,6 +75,7 @@ class _Memory:
         usual = constant(I32, fragment.length if self.is_direct else fragment.rows)
         stride = op.read("stride", "u32") if op.given("stride") else usual
         self.stride = op.builder.resize(stride, self.start.type, signed=True)
+        tiles.synchronize(op.builder)
 
     def pointer(self, line: Value, element: Value) -> Value:
         """`line` counts strides."""
@@ -123,12 +124,11 @@ def _load_tiles(memory: _Memory) -> list[Value]:
     if not memory.is_direct and count == 4:
         parts = [b.load(I8, pointer, 1) for pointer in memory.elements(4)]
         return [join(b, parts[i : i + 4]) for i in range(0, len(parts), 4)]
-    if memory.start.type is not I64 and register is I32:
-        groups = [corners[i : i + 4] for i in range(0, len(corners), 4)]
-        loads = (tiles.load(b, memory.rows(x), len(x), not memory.is_direct) for x in groups)
-        return [tile for loaded in loads for tile in loaded]
-    words = [b.load(register, x, register.bits // 8) for x in memory.quarters(count)]
-    return words if memory.is_direct else [tiles.transpose(b, word) for word in words]
+    if type == "f64":
+        return [b.load(register, pointer, 8) for pointer in memory.quarters(1)]
+    groups = [corners[i : i + 4] for i in range(0, len(corners), 4)]
+    loads = (tiles.load(b, memory.rows(x), len(x), not memory.is_direct) for x in groups)
+    return [tile for loaded in loads for tile in loaded]
 
 
 _LOAD = "wmma.load.factor.sync{.aligned}.layout.shape{.ss}.type r, [p]{, stride}"
@@ -177,6 +177,7 @@ def _store_sums(op: Operation) -> None:
     else:
         for value, pointer in zip(values, memory.elements(2), strict=True):
             b.store(value, pointer, size)
+    tiles.synchronize(b)
 
 
 for _shapes, _types in _SUMS.items():

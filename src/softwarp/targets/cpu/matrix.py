@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from softwarp.ir import types
 from softwarp.ir.builtins import SHARED
-from softwarp.ir.model import Block, Instruction, Value
+from softwarp.ir.model import Block, Constant, Instruction, Value
 from softwarp.ir.types import I32
 from softwarp.targets.cpu import matrix_routines as routines
 from softwarp.targets.cpu import memory
@@ -22,7 +22,7 @@ from softwarp.targets.cpu.matrix_routines import ROW_BYTES, ROWS, WORDS, sheet_s
 from softwarp.targets.cpu.values import Warped
 
 _SCRATCH_SIZE = 128 * 1024
-_LARGEST_NEED = 32 * 1024  # of one operation
+_LARGEST_NEED = 32 * 1024  # of one operation: single bits take 24 KiB as floats
 
 
 class _Scratch:
@@ -107,9 +107,8 @@ def _sheets(
     if (start := scratch.find(key)) is None:
         size = routines.FORMATS[format].sheets * sheet_size(tiles[0].type)
         start = scratch.allocate(size * len(tiles))
-        name = routines.widen(context.plan, format, is_right)
-        for index, tile in enumerate(tiles):
-            _call(context, scratch, name, _put(context, scratch, [tile]), start + index * size)
+        name = routines.widen(context.plan, format, len(tiles), is_right)
+        _call(context, scratch, name, start, *[_put(context, scratch, [tile]) for tile in tiles])
         scratch.remember(key, start)
     return start
 
@@ -124,60 +123,63 @@ def _multiply(context: Context, scratch: _Scratch, i: Instruction) -> int:
     left, right = i.operands[: height * steps], i.operands[height * steps : -2 * height]
     sums = i.operands[-2 * height :]
     by_rows = [tile for top in range(height) for tile in left[top::height]]
+    is_first = all(isinstance(value, Constant) and not value.bits for value in sums)
+    size = len(sums) * sheet_size(sums[0].type)
     offsets = (
         _sheets(context, scratch, by_rows, left_format, is_right=False),
         _sheets(context, scratch, right, right_format, is_right=True),
-        _put(context, scratch, sums),
+        scratch.allocate(size) if is_first else _put(context, scratch, sums),
     )
     for value in sums:
         scratch.forget(_key(value))
     sheets = steps * routines.FORMATS[right_format].sheets
-    product = routines.Product(sums[0].type, height, sheets, ".sparse." in i.variant)
+    product = routines.Product(sums[0].type, height, sheets, ".sparse." in i.variant, is_first)
     _call(context, scratch, routines.multiply(context.plan, product), *offsets)
     return offsets[-1]
 
 
 def _load(context: Context, scratch: _Scratch, i: Instruction) -> int:
     code, count = context.code, len(types.members(i.type))
-    start, transposes = scratch.allocate(count * sheet_size(I32)), i.variant.endswith("transposed")
+    space, transposes = int(i.variant.rpartition(".p")[2]), ".transposed." in i.variant
+    start = scratch.allocate(count * sheet_size(I32))
     lanes = code.intersect(context.mask, literal(I32, (1 << ROWS * count) - 1))
-    if context.plan.checks:
-        for index, tile in enumerate(_load_visibly(context, i, lanes)):
-            tile = routines.transposed(code, tile) if transposes else tile
-            routines.store(code, WORDS, tile, scratch.pointer(start + index * sheet_size(I32)))
+    if space == SHARED and not context.plan.checks:
+        name = routines.load_tiles(context.plan, count, transposes)
+        _load_shared(context, i, lanes, name, scratch.pointer(start))
         return start
+    quarters = scratch.allocate(4 * sheet_size(I32))
+    for index, quarter in enumerate(_load_rows(context, i, lanes, space)):
+        pointer = scratch.pointer(quarters + index * sheet_size(I32))
+        routines.store(code, WORDS, quarter.vector(), pointer)
+    _call(context, scratch, routines.spread_rows(context.plan, count, transposes), quarters, start)
+    return start
+
+
+def _load_shared(context: Context, i: Instruction, lanes: str, routine: str, tiles: str) -> None:
+    code = context.code
     addresses = code.blend(context.mask, I32, context[i.operands[0]].vector(), "zeroinitializer")
     context.set_field(WORDS, State.address.offset, addresses)
     failed = code.call(
         "i1",
-        routines.load_tiles(context.plan, count, transposes),
+        routine,
         ("ptr", context.shared),
         (I32, context.field(I32, State.shared_size.offset)),
         ("ptr", code.offset("%state", State.address.offset)),
-        ("ptr", scratch.pointer(start)),
+        ("ptr", tiles),
     )
     with code.when(failed, UNLIKELY):  # the engine finds the lane, and reports it
-        fields = {"space": SHARED, "size": 4, "count": 4, "shift": 4, "span": ROW_BYTES}
-        context.helper(
-            "access", context.plan.tables.add_site(i.location, Kind.LOAD, **fields), lanes
+        site = context.plan.tables.add_site(
+            i.location, Kind.LOAD, space=SHARED, size=4, count=4, shift=4, span=ROW_BYTES
         )
-    return start
+        context.helper("access", site, lanes)
 
 
-def _load_visibly(context: Context, i: Instruction, lanes: str) -> list[str]:
+def _load_rows(context: Context, i: Instruction, lanes: str, space: int) -> list[Warped]:
     """Let each of `lanes` load its row as any other load does, so that the checks see it."""
-    code, type = context.code, types.vector(I32, 4)
-    load = Instruction(
-        type, "load", i.operands, indices=(SHARED,), align=ROW_BYTES, location=i.location
-    )
+    type, align = types.vector(I32, 4), ROW_BYTES if space == SHARED else 4
+    load = Instruction(type, "load", i.operands, indices=(space,), align=align, location=i.location)
     context.plan.analysis.shapes[load] = None
     running, context.mask = context.mask, lanes
-    quarters = [quarter.vector() for quarter in memory.access(context, load)]
+    quarters = memory.access(context, load)
     context.mask = running
-    words = code.concatenate(I32, 32, quarters)
-    return [
-        code.shuffle(
-            wide(I32, 128), words, "poison", (x % 4 * 32 + top + x // 4 for x in range(32))
-        )
-        for top in range(0, ROWS * len(types.members(i.type)), ROWS)
-    ]
+    return quarters

@@ -6,7 +6,8 @@ axis. Small integers become floats too, as their sums stay below 2**24. `multipl
 over the sheets, with the sums in registers and in the lanes' own order.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from softwarp.ir.builtins import WARP_SIZE
@@ -116,26 +117,34 @@ FORMATS = {
 _BY_COLUMNS = [4 * (2 * pair + odd) + k for k in range(4) for odd in (0, 1) for pair in range(4)]
 
 
-def widen(plan: Plan, name: str, is_right: bool) -> str:
-    """``(tile, sheets)``."""
-    format, order = FORMATS[name], _BY_COLUMNS if is_right else _LANES
-    source, type = (F64, F64) if format.bits == 64 else (I32, F32)
+def widen(plan: Plan, name: str, count: int, is_right: bool) -> str:
+    """``(sheets, tile...)``, for `count` tiles."""
+    source, type = (F64, F64) if name == "f64" else (I32, F32)
+    tiles = [f"%tile{index}" for index in range(count)]
 
     def write(code: Code) -> None:
-        tile = code.shuffle(wide(source), load(code, wide(source), "%tile"), "poison", order)
-        for index in range(format.sheets):
-            if name == "f16" and plan.cpu.converts_half:
-                halves = code.op(f"bitcast {WORDS} {tile} to {wide('half', 64)}")
-                halves = code.shuffle(wide("half", 64), halves, "poison", range(index, 64, 2))
-                sheet = code.op(f"fpext {wide('half')} {halves} to {FLOATS}")
-            else:
-                shift = 32 - format.bits * (index + 1)
-                sheet = format.convert(code, _with(code, "shl", tile, shift) if shift > 0 else tile)
-            store(code, wide(type), sheet, "%sheets", index * sheet_size(type))
+        offsets = itertools.count(0, sheet_size(type))
+        for pointer in tiles:
+            tile = load(code, wide(source), pointer)
+            tile = code.shuffle(wide(source), tile, "poison", _BY_COLUMNS) if is_right else tile
+            for sheet in _sheets(code, name, tile, plan.cpu.converts_half):
+                store(code, wide(type), sheet, "%sheets", next(offsets))
         code.do("ret void")
 
-    side = "right" if is_right else "left"
-    return _define(plan, f"widen.{side}.{name}", "void", "ptr %tile, ptr %sheets", write)
+    side, parameters = "right" if is_right else "left", ", ptr ".join(["ptr %sheets", *tiles])
+    return _define(plan, f"widen.{side}.{name}.x{count}", "void", parameters, write)
+
+
+def _sheets(code: Code, name: str, tile: str, converts_half: bool) -> Iterator[str]:
+    format, halves = FORMATS[name], wide("half", 64)
+    for index in range(format.sheets):
+        if name == "f16" and converts_half:
+            both = code.op(f"bitcast {WORDS} {tile} to {halves}")
+            chosen = code.shuffle(halves, both, "poison", range(index, 64, 2))
+            yield code.op(f"fpext {wide('half')} {chosen} to {FLOATS}")
+        else:
+            shift = 32 - format.bits * (index + 1)
+            yield format.convert(code, _with(code, "shl", tile, shift) if shift > 0 else tile)
 
 
 class Product(NamedTuple):
@@ -143,6 +152,7 @@ class Product(NamedTuple):
     height: int  # in tiles
     sheets: int  # of the right factor
     is_sparse: bool
+    is_first: bool  # whether the sums start at zero, so that they need not be read
 
     @property
     def float_type(self) -> Type:
@@ -158,9 +168,8 @@ def multiply(plan: Plan, product: Product) -> str:
             _multiply_tiles(code, product, range(top, top + together))
         code.do("ret void")
 
-    name = (
-        f"{suffix(product.type)}.{product.height}x{product.sheets}{'.sparse' * product.is_sparse}"
-    )
+    options = ".sparse" * product.is_sparse + ".first" * product.is_first
+    name = f"{suffix(product.type)}.{product.height}x{product.sheets}{options}"
     return _define(plan, f"multiply.{name}", "void", "ptr %left, ptr %right, ptr %sums", write)
 
 
@@ -168,8 +177,9 @@ def _multiply_tiles(code: Code, product: Product, tiles: range) -> None:
     """Doubles are added to the sums one by one. Other products are summed on their own first."""
     type, size = wide(product.float_type), sheet_size(product.float_type)
     totals = {(2 * tile + odd) * size: code.alloca(type) for tile in tiles for odd in (0, 1)}
+    adds_early = product.type is F64 and not product.is_first
     for offset, total in totals.items():
-        start = load(code, type, "%sums", offset) if product.type is F64 else "zeroinitializer"
+        start = load(code, type, "%sums", offset) if adds_early else "zeroinitializer"
         store(code, type, start, total)
     counter, top, done = code.alloca("i64"), code.new_label(), code.new_label()
     code.do(f"store i64 0, ptr {counter}")
@@ -187,7 +197,7 @@ def _multiply_tiles(code: Code, product: Product, tiles: range) -> None:
         result, sums = load(code, type, total), wide(product.type)
         if product.type is I32:
             result = code.op(f"fptosi {type} {result} to {sums}")
-        if product.type is not F64:
+        if not adds_early and not product.is_first:
             add = "add" if product.type is I32 else "fadd"
             result = code.op(f"{add} {sums} {load(code, sums, '%sums', offset)}, {result}")
         store(code, sums, result, "%sums", offset)
@@ -213,7 +223,7 @@ def _multiply_sheets(
             store(code, type, code.call(type, fma, *terms), total)
 
 
-def transposed(code: Code, tile: str) -> str:
+def _transposed(code: Code, tile: str) -> str:
     """The transpose of a tile of 16-bit elements."""
     halves = wide("i16", 64)
     picks = (index % ROWS * ROWS + index // ROWS for index in range(64))
@@ -246,9 +256,26 @@ def load_tiles(plan: Plan, count: int, transposes: bool) -> str:
                 pointer = code.offset("%shared", code.op(f"zext i32 {address} to i64"))
                 pieces.append(load(code, wide(I32, 4), pointer))
             tile = code.concatenate(I32, 4, pieces)
-            tile = transposed(code, tile) if transposes else tile
+            tile = _transposed(code, tile) if transposes else tile
             store(code, WORDS, tile, "%tiles", index * sheet_size(I32))
         code.do("ret i1 false")
 
     name = f"load.x{count}{'.transposed' * transposes}"
     return _define(plan, name, "i1", "ptr %shared, i32 %size, ptr %addresses, ptr %tiles", write)
+
+
+def spread_rows(plan: Plan, count: int, transposes: bool) -> str:
+    """``(quarters, tiles)``: from four registers that hold a row in each lane."""
+
+    def write(code: Code) -> None:
+        for index in range(count):
+            offsets = (quarter * sheet_size(I32) + 4 * ROWS * index for quarter in range(4))
+            parts = [load(code, wide(I32, ROWS), "%quarters", offset) for offset in offsets]
+            picks = (lane % 4 * ROWS + lane // 4 for lane in _LANES)
+            tile = code.shuffle(WORDS, code.concatenate(I32, ROWS, parts), "poison", picks)
+            tile = _transposed(code, tile) if transposes else tile
+            store(code, WORDS, tile, "%tiles", index * sheet_size(I32))
+        code.do("ret void")
+
+    name = f"spread.x{count}{'.transposed' * transposes}"
+    return _define(plan, name, "void", "ptr %quarters, ptr %tiles", write)
