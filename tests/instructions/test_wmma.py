@@ -1,4 +1,4 @@
-"""wmma, with the fragments that NVIDIA's GPUs use from sm_80 on."""
+"""wmma, with the fragments that NVIDIA's GPUs use on sm_80 and sm_90."""
 
 import itertools
 
