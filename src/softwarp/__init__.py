@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from softwarp.errors import CompileError, Error, KernelError
 
 if TYPE_CHECKING:
+    from softwarp.clients.installation import install
     from softwarp.runtime.arrays import DeviceArray, to_device, zeros
     from softwarp.runtime.device import Device
     from softwarp.runtime.errors import UsageError
@@ -28,6 +29,7 @@ __all__ = [
     "Queue",
     "UsageError",
     "devices",
+    "install",
     "load",
     "to_device",
     "zeros",
@@ -43,6 +45,7 @@ _HOMES = {
     "Queue": "runtime.queues",
     "UsageError": "runtime.errors",
     "devices": "runtime.platforms",
+    "install": "clients.installation",
     "load": "runtime.modules",
     "to_device": "runtime.arrays",
     "zeros": "runtime.arrays",

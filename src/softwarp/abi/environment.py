@@ -3,11 +3,15 @@
 import os
 import sys
 import sysconfig
+import tempfile
+from functools import cache
 from pathlib import Path
 
+from softwarp.compiler.cache import directory
 from softwarp.errors import Error
 
 LIBRARY_FOLDER = Path(__file__).with_name("lib")
+_STARTUP_FOLDER = Path(__file__).parents[1] / "clients/startup"
 
 
 def variables() -> dict[str, str]:
@@ -17,10 +21,24 @@ def variables() -> dict[str, str]:
     package_home = str(Path(__file__).parents[2])
     return {
         "LD_LIBRARY_PATH": _prepended("LD_LIBRARY_PATH", str(LIBRARY_FOLDER)),
+        "PYTHONPATH": _prepended("PYTHONPATH", str(_STARTUP_FOLDER)),
+        "NUMBA_CACHE_DIR": str(client_cache("numba")),
+        "TRITON_LIBCUDA_PATH": str(LIBRARY_FOLDER),
         "SOFTWARP_PYTHON": sys.executable,
         "SOFTWARP_LIBPYTHON": _libpython(),
         "SOFTWARP_PATH": os.pathsep.join([package_home, sysconfig.get_path("platlib")]),
     }
+
+
+def client_cache(client: str) -> Path:
+    """Where a client keeps what it compiles for us, which a GPU must never be given."""
+    off = os.environ.get("SOFTWARP_CACHE") == "0"
+    return Path(_scratch().name if off else directory(), "clients", client)
+
+
+@cache
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="softwarp-", ignore_cleanup_errors=True)
 
 
 def _prepended(name: str, folder: str) -> str:

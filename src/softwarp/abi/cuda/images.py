@@ -63,6 +63,11 @@ def to_ptx(data: bytes, name: str = "image") -> list[Ptx]:
     return units
 
 
+def linked_input(data: bytes, name: str) -> list[Ptx]:
+    """softwarp has its own versions of what kernels need from the device runtime."""
+    return [] if "cudadevrt" in Path(name).name else to_ptx(data, name or "image")
+
+
 class Linker:
     """Its result is an ELF file that holds the PTX of each input, which can be saved and loaded."""
 
@@ -76,9 +81,7 @@ class Linker:
         if kind == _NVVM_INPUT:
             raise unsupported("linking NVVM IR")
         require(0 <= kind < _NVVM_INPUT, f"{kind} is not a kind of input")
-        # softwarp has its own versions of what kernels need from the device runtime.
-        if "cudadevrt" not in Path(name).name:
-            self.units += to_ptx(data, name)
+        self.units += linked_input(data, name)
 
     def complete(self) -> tuple[int, int]:
         """The address and size of the image, which lasts as long as the linker."""

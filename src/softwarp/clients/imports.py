@@ -1,0 +1,76 @@
+"""Adapts each client as it is imported.
+
+Under `softwarp run` every Python loads this file at its start, whatever its version and whether
+or not it has softwarp. So it imports little, and softwarp only once a client needs it.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# For each module, the function of this package that is given it once it has been imported.
+ADAPTERS = {
+    "cuda.bindings.nvrtc": "cuda_python.adapt_nvrtc",
+    "cuda.core": "cuda_python.adapt_core",
+    "pycuda.compiler": "pycuda.adapt",
+    "tinygrad.helpers": "tinygrad.adapt_cache",
+    "tinygrad.runtime.ops_cuda": "tinygrad.adapt_nvrtc",
+    "triton": "triton.adapt",
+}
+
+
+def is_watching() -> bool:
+    return any(hasattr(finder, "is_softwarp") for finder in sys.meta_path)
+
+
+def watch() -> None:
+    sys.meta_path.insert(0, _Finder())
+    for name in ADAPTERS:
+        if name in sys.modules:
+            _adapt(name, sys.modules[name])
+
+
+def _adapt(name: str, module: ModuleType) -> None:
+    if not find_spec("softwarp"):
+        sys.path += filter(None, os.environ.get("SOFTWARP_PATH", "").split(os.pathsep))
+    home, function = ADAPTERS[name].split(".")
+    getattr(import_module(f"softwarp.clients.{home}"), function)(module)
+
+
+class _Finder:
+    is_softwarp = True
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in ADAPTERS:
+            return None
+        for finder in sys.meta_path:
+            spec = None if finder is self else finder.find_spec(name, path, target)
+            if spec and spec.loader:
+                spec.loader = _Loader(spec.loader, name)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any, name: str) -> None:
+        self._loader, self._name = loader, name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _adapt(self._name, module)

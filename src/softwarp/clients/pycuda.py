@@ -1,0 +1,27 @@
+"""PyCUDA has nvcc make PTX where it would make a cubin."""
+
+from functools import wraps
+from typing import Any
+
+from softwarp.abi.environment import client_cache
+
+
+def adapt(compiler: Any) -> None:
+    compile_plain = compiler.compile_plain
+
+    @wraps(compile_plain)
+    def compile_to_ptx(
+        source: str,
+        options: list[str],
+        keep: bool,
+        nvcc: str,
+        cache_dir: Any,
+        target: str = "cubin",
+    ) -> Any:
+        if cache_dir:
+            cache_dir = client_cache("pycuda")
+            cache_dir.mkdir(parents=True, exist_ok=True)
+        target = "ptx" if target == "cubin" else target
+        return compile_plain(source, options, keep, nvcc, cache_dir, target)
+
+    compiler.compile_plain = compile_to_ptx

@@ -1,0 +1,173 @@
+"""Loading and launching Triton's kernels. A launch has ended when it returns."""
+
+import ctypes
+import gc
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from triton.runtime import _allocation
+
+from softwarp.abi.cuda import contexts, limits
+from softwarp.abi.cuda.modules import MODULES, Attribute, Module, function
+from softwarp.compiler.sources import image_to_ptx
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import ADDRESS_SPACE, Allocation
+
+_PRINTF_LIMIT = 1
+# What Triton calls some attributes of the device.
+_PROPERTIES = {
+    "max_shared_mem": 97,
+    "max_num_regs": 12,
+    "multiprocessor_count": 16,
+    "warpSize": 10,
+    "sm_clock_rate": 13,
+    "mem_clock_rate": 36,
+    "mem_bus_width": 37,
+}
+
+
+def _bfloat16(value: float) -> bytes:
+    return struct.pack("<f", value)[2:]  # Triton truncates too
+
+
+_FLOATS: dict[str, Callable[[float], bytes]] = {
+    "fp16": struct.Struct("<e").pack,
+    "bf16": _bfloat16,
+    "fp32": lambda value: bytes(ctypes.c_float(value)),
+    "f32": lambda value: bytes(ctypes.c_float(value)),
+    "fp64": struct.Struct("<d").pack,
+}
+
+
+class Utilities:
+    """What Triton expects of `driver.utils`."""
+
+    def __init__(self) -> None:
+        self._context = contexts.primary(0).retain()
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        ours = self._context.device
+        return {name: limits.attribute(ours, which) for name, which in _PROPERTIES.items()}
+
+    def load_binary(self, name: str, image: bytes, shared: int, device: int) -> tuple[int, ...]:
+        module = Module(self._context, image_to_ptx(image, f"{name}.ptx"))
+        kernel = module.function(name)
+        registers, threads = map(kernel.attribute, (Attribute.REGISTERS, Attribute.MAX_THREADS))
+        return module.handle, kernel.handle, registers, 0, threads
+
+    def unload_module(self, handle: int) -> None:
+        if module := MODULES.objects.get(handle):
+            module.release()
+
+    def set_printf_fifo_size(self, size: int) -> None:
+        self._context.set_limit(_PRINTF_LIMIT, size)
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature = dict(source.signature)
+        self._metadata = metadata
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        handle: int,
+        packed_metadata: object,
+        launch_metadata: object,
+        enter_hook: Callable[[object], None] | None,
+        exit_hook: Callable[[object], None] | None,
+        *arguments: Any,
+    ) -> None:
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
+        if x > 0 and y > 0 and z > 0:
+            self._launch((x, y, z), handle, arguments)
+        if exit_hook is not None:
+            exit_hook(launch_metadata)
+
+    def _launch(self, grid: tuple[int, int, int], handle: int, arguments: tuple[Any, ...]) -> None:
+        metadata, loaded = self._metadata, function(handle)
+        values = [
+            (name, kind, value)
+            for (name, types), argument in zip(self._signature.items(), arguments, strict=True)
+            for kind, value in _flatten(types, argument)
+        ]
+        values.append(("scratch", "*", self._scratch(grid[0] * grid[1] * grid[2])))
+        parameters = bytearray(loaded.kernel.parameter_size)
+        borrowed = list(_all_tensors()) if getattr(metadata, "makes_pointers", False) else []
+        for (offset, size), (name, kind, value) in zip(loaded.parameters, values, strict=False):
+            if kind[0] == "*":
+                value = _address(value, str(name), borrowed)
+            parameters[offset : offset + size] = (
+                _FLOATS[kind](value)
+                if kind in _FLOATS
+                else (value % 256**size).to_bytes(size, "little")
+            )
+        loaded.module.context.drain()  # for memory that another client has filled
+        loaded.kernel.launch_packed(
+            bytes(parameters),
+            grid,
+            32 * metadata.num_warps,
+            metadata.shared,
+            cooperative=getattr(metadata, "launch_cooperative_grid", False),
+            borrowed=borrowed,
+        )
+
+    def _scratch(self, blocks: int) -> Any:
+        size = getattr(self._metadata, "global_scratch_size", 0)
+        if not size:
+            return None
+        return _allocation._allocator.get()(blocks * size, self._metadata.global_scratch_align, 0)
+
+
+def _flatten(kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    """The type and value of each parameter that an argument becomes."""
+    if isinstance(kind, tuple):
+        for inner, item in zip(kind, value, strict=True):
+            yield from _flatten(inner, item)
+    elif kind.startswith("tensordesc"):
+        yield "*", value.base
+        yield from (("int", number) for number in _descriptor_numbers(value))
+    elif kind != "constexpr":
+        yield kind, value
+
+
+def _descriptor_numbers(descriptor: Any) -> list[int]:
+    """Before compute capability 9.0 a descriptor is passed as its parts, some of them twice."""
+    flags = [descriptor.padding == "nan"]
+    if hasattr(descriptor, "round_f32_to_tf32"):
+        flags.append(descriptor.round_f32_to_tf32)
+    layout = [*descriptor.shape, *descriptor.strides]
+    return [*layout, *flags, *layout]
+
+
+def _address(value: Any, name: str, borrowed: list[Allocation]) -> int:
+    """The address that a pointer argument stands for. A tensor's storage joins `borrowed`."""
+    if value is None or isinstance(value, int):
+        return value or 0
+    address: int = value.data_ptr()
+    tensor: Any = value if hasattr(value, "untyped_storage") else getattr(value, "base", None)
+    if hasattr(tensor, "untyped_storage") and tensor.device.type == "cpu":
+        borrowed.append(_storage(tensor, f"tensor '{name}'"))
+    elif address and not ADDRESS_SPACE.find(address):
+        raise UsageError("argument", f"'{name}' must be a CPU tensor or the software GPU's memory")
+    return address
+
+
+def _storage(tensor: Any, label: str) -> Allocation:
+    storage = tensor.untyped_storage()
+    return Allocation(storage.data_ptr(), storage.nbytes(), "borrowed", None, storage, label)
+
+
+def _all_tensors() -> Iterator[Allocation]:
+    """A kernel that turns integers into pointers may have the address of any tensor."""
+    if torch := sys.modules.get("torch"):
+        for item in gc.get_objects():
+            plain = type(item) in (torch.Tensor, torch.nn.Parameter)
+            if plain and item.is_cpu and torch._C._has_storage(item):
+                yield _storage(item, "a tensor")
