@@ -34,6 +34,7 @@ class Case:
     warp:    the model takes and gives a list of 32 lanes' values for each operand, and masks
              leave out whole warps.
     target:  the PTX target. Only cases for the default are recorded.
+    recorded: False where the GPU's answer contradicts the ISA, which the model follows.
     """
 
     code: str
@@ -44,6 +45,7 @@ class Case:
     rows: int = 512
     warp: bool = False
     target: str = "sm_90"
+    recorded: bool = True
 
     def __post_init__(self):
         self.outputs, self.inputs = _kinds(self.outputs), _kinds(self.inputs)

@@ -47,11 +47,13 @@ def join(elements, bits):
     return sum(element % (1 << bits) << index * bits for index, element in enumerate(elements))
 
 
-def constant_case(opcode, output, inputs, constants, model):
+def constant_case(opcode, output, inputs, constants, model, **options):
     """A case whose last operands are written into the instruction."""
     operands = [*(f"%{i}" for i in range(1 + len(inputs))), *map(str, constants)]
     code = f"{opcode} {', '.join(operands)};"
-    return Case(code, [output], inputs, lambda *values: model(*values, *constants), rows=128)
+    return Case(
+        code, [output], inputs, lambda *values: model(*values, *constants), rows=128, **options
+    )
 
 
 def known_answer(code, output, answer):

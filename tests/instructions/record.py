@@ -25,7 +25,7 @@ from instructions.harness import report
 
 def cases_of(family):
     cases = importlib.import_module(f"instructions.test_{family}").CASES
-    return [case for case in cases if case.target == "sm_90"]
+    return [case for case in cases if case.target == "sm_90" and case.recorded]
 
 
 def checked(results):

@@ -43,6 +43,8 @@ def find_highest(bits, shift_amount, a):
 
 
 def find_nth(mask, base, offset):
+    if offset == -(2**31):
+        return None  # the ISA takes its absolute value, which overflows
     if base > 31:
         return -1
     searched = range(base, 32) if offset > 0 else range(base, -1, -1) if offset else [base]
@@ -109,7 +111,9 @@ def bit_fields(bits):
     for opcode, sources, model in forms:
         yield Case(opcode, sources[0], [*sources, COUNT, COUNT], model)
         for bounds in FIELDS:
-            yield constant_case(opcode, sources[0], sources, bounds, model)
+            # NVIDIA's compiler makes this -1 even if the source is positive.
+            recorded = not (opcode == "bfe.s32" and bounds[0] >= 32)
+            yield constant_case(opcode, sources[0], sources, bounds, model, recorded=recorded)
 
 
 def masks(mode):

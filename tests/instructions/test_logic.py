@@ -56,7 +56,9 @@ def shifts():
         model = partial(shift, opcode, bits)
         yield Case(f"{opcode}.{type}", type, [type, COUNT], model)
         for count in (0, 3, bits - 1, bits, 0x10001):
-            yield constant_case(f"{opcode}.{type}", type, [type], [count], model)
+            # With a 16-bit type, NVIDIA's compiler drops the upper half of a constant count.
+            recorded = bits > 16 or count <= 0xFFFF
+            yield constant_case(f"{opcode}.{type}", type, [type], [count], model, recorded=recorded)
 
 
 def funnel_shift(direction, mode, a, b, c):

@@ -1,4 +1,9 @@
-"""The video instructions. They have many thousands of forms, so a seeded sample is run."""
+"""The video instructions. They have many thousands of forms, so a seeded sample is run.
+
+The models follow the ISA. On sm_90 NVIDIA's compiler emulates the scalar instructions, and some
+of that code does not: `vadd` into `d.h1`, for one, stores the upper half of the sum. Those kinds
+of form are not recorded.
+"""
 
 import itertools
 import operator
@@ -65,11 +70,12 @@ def source_selectors(rng):
 def scalar_cases(opcode, operation, types, sat, second=PIXELS):
     for ending in (*SECONDARY, *PARTS):
         op2, dsel = (ending, "") if ending in SECONDARY else ("", ending)
+        recorded = ending not in ("h1", "min", "max") and not (sat and dsel)
         for asel, bsel in source_selectors(random.Random(opcode + ending)):
             operands = [dotted("%0", dsel), dotted("%1", asel), dotted("%2", bsel)]
             code = f"{dotted(opcode, op2)} {', '.join(operands)}{', %3' if ending else ''};"
             model = partial(scalar_model, operation, types, sat, ending, (asel, bsel))
-            yield Case(code, "u32", [PIXELS, second, PIXELS], model)
+            yield Case(code, "u32", [PIXELS, second, PIXELS], model, recorded=recorded)
 
 
 def scalar_arithmetic():
@@ -117,7 +123,12 @@ def multiply_adds():
             names = map(dotted, ("%1", "%2", "%3"), (*selectors, ""))
             code = f"{opcode} %0, {', '.join(map(operator.add, signs, names))};"
             model = partial(multiply_add, types, po, sat, scale, signs, selectors)
-            yield Case(code, "u32", [PIXELS] * 3, model)
+            # Its emulation takes every whole word as signed, which shows in the upper bits.
+            has_unsigned_word = "s32" not in types[1:] or ("u32", "") in zip(
+                types[1:], selectors, strict=True
+            )
+            recorded = not (has_unsigned_word and (sat or scale))
+            yield Case(code, "u32", [PIXELS] * 3, model, recorded=recorded)
 
 
 def average(a, b):
