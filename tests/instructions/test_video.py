@@ -177,6 +177,7 @@ def simd_comparisons():
         yield from simd_cases(opcode, COMPARISONS[name], lanes, ("u32", *types), ending)
 
 
+OVERFLOWING = ("vmad.s32.u32.u32.sat %0, %1, %2, -%3", "vmad.s32.u32.u32.sat %0, -%1, %2,")
 SAMPLES = {
     scalar_arithmetic: 120,
     scalar_shifts: 80,
@@ -186,4 +187,6 @@ SAMPLES = {
     simd_comparisons: 30,
 }
 CASES = [case for forms, n in SAMPLES.items() for case in random.Random(0).sample([*forms()], n)]
+# Here the product of two unsigned words is too large for a signed 64-bit sum.
+CASES += [case for case in multiply_adds() if case.code.startswith(OVERFLOWING)]
 TestForms = suite("video", CASES)

@@ -106,8 +106,11 @@ def _multiply_add(op: Operation) -> None:
     negate_product, negate_c = op.negated("a") != op.negated("b"), op.negated("c")
     if negate_product and negate_c:
         raise op.error("either the product or this operand may be negated, but not both", "c")
-    signed = _is_signed(op, "a") or _is_signed(op, "b") or negate_product or negate_c
+    signed_product = _is_signed(op, "a") or _is_signed(op, "b")
+    signed = signed_product or negate_product or negate_c
     product = builder.mul(_source(op, "a"), _source(op, "b"))
+    if op["sat"] and signed and not signed_product:
+        product = words.at_most(builder, product, 1 << 62)  # saturates alike, and keeps its sign
     c = builder.resize(op.read("c", "b32"), I64, signed)
     if negate_product or negate_c:
         total = builder.sub(product, c) if negate_c else builder.sub(c, product)
