@@ -30,12 +30,14 @@ typedef union {
   double f64[LANES];
 } Row;
 
+typedef union {
+  uint64_t wide[LANES];
+  uint32_t narrow[LANES]; /* of shared and local memory */
+} Addresses;
+
 /* A worker's memory starts here for generated code. The kernel's parameters follow. */
 struct Worker {
-  union {
-    uint64_t wide[LANES];
-    uint32_t narrow[LANES];
-  } address;
+  Addresses address;
   Row data[ROWS];
   int64_t fuel;
   uint64_t launch_index, workspace, parameters;
@@ -143,6 +145,14 @@ typedef struct Private {
 
 static inline uint32_t first_lane(uint32_t mask) { return (uint32_t)__builtin_ctz(mask); }
 
+/* For loops over lanes that the compiler can vectorize. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define FOR_EACH_CPU __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define FOR_EACH_CPU
+#endif
+#define INLINE static inline __attribute__((always_inline))
+
 #define EACH_LANE(lane, mask) \
   for (uint32_t rest = (mask), lane; rest && (lane = first_lane(rest), true); rest &= rest - 1)
 
@@ -160,7 +170,7 @@ Helper park, exchange;
 
 /* memory.c */
 bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t size, uint8_t *out);
-Helper access_memory;
+Helper access_memory, copy_memory;
 
 /* preserve.c */
 void find_rare_helpers(Helper **rare_access, Helper **rare_attend);

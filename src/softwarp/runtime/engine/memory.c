@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-
 enum { XCHG, ADD, SUB, AND, OR, XOR, MAX, MIN, UMAX, UMIN, INC, DEC, FADD, FMIN, FMAX, CMPXCHG };
 
 static Cache *cache_of(Worker *worker, uint32_t site) { return (Cache *)worker - 1 - site; }
@@ -177,22 +175,23 @@ static void update_lanes(Worker *worker, const Site *site, uint32_t mask, uint8_
 
 /* Loads and stores. A lane's members move in one piece, so that another core sees no tear. */
 
-INLINE void move_lanes(Row *data, uint32_t mask, uint8_t *const *places, uint32_t size,
+INLINE void move_lanes(Row *restrict data, uint32_t mask, uint8_t *const *places, uint32_t size,
                        uint32_t count, bool writes) {
-  uint8_t piece[ROWS * 16];
-  EACH_LANE(lane, mask) {
-    if (!writes) memcpy(piece, places[lane], size * count);
-    if (count > 1) __asm__("" : "+m"(piece)); /* keep the compiler from splitting the copy */
-    for (uint32_t member = 0; member < count; member++) {
-      uint8_t *cell = data[member].bytes + lane * size;
-      memcpy(writes ? piece + member * size : cell, writes ? cell : piece + member * size, size);
-    }
-    if (count > 1) __asm__("" : "+m"(piece));
-    if (writes) memcpy(places[lane], piece, size * count);
-  }
+  uint8_t pieces[LANES * ROWS * 16];
+  uint8_t *packed = count > 1 ? pieces : data->bytes;
+  uint32_t total = size * count;
+  if (!writes) EACH_LANE(lane, mask) memcpy(packed + lane * total, places[lane], total);
+  if (count > 1)
+    for (uint32_t lane = 0; lane < LANES; lane++)
+#pragma GCC unroll 4
+      for (uint32_t member = 0; member < count; member++) {
+        uint8_t *cell = data[member].bytes + lane * size, *piece = pieces + lane * total + member * size;
+        memcpy(writes ? piece : cell, writes ? cell : piece, size);
+      }
+  if (writes) EACH_LANE(lane, mask) memcpy(places[lane], packed + lane * total, total);
 }
 
-static void move(Row *data, const Site *site, uint32_t mask, uint8_t *const *places) {
+INLINE void move(Row *data, const Site *site, uint32_t mask, uint8_t *const *places) {
 #define CASE(size, count)                                                       \
   case size * 16 + count:                                                       \
     if (site->kind == STORE) move_lanes(data, mask, places, size, count, true); \
@@ -205,59 +204,120 @@ static void move(Row *data, const Site *site, uint32_t mask, uint8_t *const *pla
   }
 }
 
-static void expand(const Worker *worker, const Site *site, uint64_t *addresses) {
+/* Where the lanes of one access go. */
+typedef struct {
+  uint64_t addresses[LANES];
+  uint8_t *places[LANES];
+  uint32_t locals; /* the lanes whose place is a copy in `staged` */
+  uint8_t staged[LANES][ROWS * 16];
+} Targets;
+
+INLINE void expand(const Kernel *kernel, const Site *site, const Addresses *restrict given,
+                   uint64_t *restrict addresses) {
   bool narrow = site->space == SHARED || site->space == LOCAL;
   if (site->pattern < 0) {
-    if (!narrow) memcpy(addresses, worker->address.wide, sizeof worker->address.wide);
-    else for (int lane = 0; lane < LANES; lane++) addresses[lane] = worker->address.narrow[lane];
+    if (!narrow) memcpy(addresses, given->wide, sizeof given->wide);
+    else for (int lane = 0; lane < LANES; lane++) addresses[lane] = given->narrow[lane];
     return;
   }
-  const Pattern *pattern = &worker->own->kernel->patterns[site->pattern];
-  for (int lane = 0; lane < LANES; lane++) {
-    const uint64_t *scalars = worker->address.wide + pattern->groups[lane];
-    uint64_t address = scalars[0] + (uint64_t)pattern->offsets[lane];
-    for (int wrap = 0; wrap < MAX_WRAPS; wrap++)
-      if (pattern->distances[wrap][lane] > (uint32_t)scalars[MAX_GROUPS * (wrap + 1)])
-        address += (uint64_t)pattern->steps[wrap];
-    addresses[lane] = narrow ? (uint32_t)address : address;
+  const Pattern *pattern = &kernel->patterns[site->pattern];
+  uint64_t width = narrow ? UINT32_MAX : UINT64_MAX;
+  for (int lane = 0; lane < LANES; lane++)
+    addresses[lane] = (given->wide[pattern->groups[lane]] + (uint64_t)pattern->offsets[lane]) & width;
+  for (int wrap = 0; wrap < MAX_WRAPS; wrap++) {
+    const uint64_t *rooms = given->wide + MAX_GROUPS * (wrap + 1);
+    for (int lane = 0; pattern->steps[wrap] && lane < LANES; lane++)
+      if (pattern->distances[wrap][lane] > (uint32_t)rooms[pattern->groups[lane]])
+        addresses[lane] = (addresses[lane] + (uint64_t)pattern->steps[wrap]) & width;
   }
 }
 
-int64_t access_memory(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+/* Check each lane by itself, and fault at the first that is wrong. */
+static void locate_singly(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask, Targets *to) {
   Private *own = worker->own;
   const Site *site = &own->kernel->sites[number];
-  Cache *cache = cache_of(worker, number);
-  uint32_t size = site->size * site->count, misaligned = (1u << site->shift) - 1, locals = 0;
-  bool writes = site->kind != LOAD;
-  uint64_t addresses[LANES];
-  uint8_t *places[LANES], staged[LANES][ROWS * 16];
-  expand(worker, site, addresses);
+  Cache *cache = cache_of(worker, number), found;
+  uint32_t size = site->size * site->count, misaligned = (1u << site->shift) - 1;
   EACH_LANE(lane, mask) {
-    uint64_t address = addresses[lane], offset = (uint32_t)address;
+    uint64_t address = to->addresses[lane], offset = (uint32_t)address;
     uint32_t thread = warp * LANES + lane;
     uint32_t space = site->space == GENERIC ? space_at(address) : site->space;
     bool inside;
     if (space == GLOBAL) {
-      places[lane] = (uint8_t *)address;
+      to->places[lane] = (uint8_t *)address;
       inside = address - cache->start < cache->size && address - cache->start + size <= cache->size;
-      Cache found;
-      if (!inside && (inside = find(worker, address, size, writes, &found)) && !(address & misaligned))
+      if (!inside && (inside = find(worker, address, size, site->kind != LOAD, &found)) &&
+          !(address & misaligned))
         remember(cache, found, site);
     } else if (space == SHARED) {
-      places[lane] = own->shared + offset;
+      to->places[lane] = own->shared + offset;
       inside = offset + size <= worker->shared_size;
     } else {
-      places[lane] = staged[lane];
+      to->places[lane] = to->staged[lane];
       inside = offset + size <= own->kernel->local_size;
-      if (inside) copy_local(own, thread, (uint32_t)offset, staged[lane], size, false);
-      locals |= 1u << lane;
+      if (inside) copy_local(own, thread, (uint32_t)offset, to->staged[lane], size, false);
+      to->locals |= 1u << lane;
     }
     if (!inside || address & misaligned)
       fail(worker, inside ? MISALIGNED : ILLEGAL, number, thread, address);
   }
-  if (site->kind == ATOMIC) update_lanes(worker, site, mask, places);
-  else move(worker->data, site, mask, places);
-  if (writes)
-    EACH_LANE(lane, locals) copy_local(own, warp * LANES + lane, (uint32_t)addresses[lane], staged[lane], size, true);
+}
+
+/* First try all lanes at once, in shared memory or in the memory that the site last hit. */
+INLINE void locate(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask,
+                   const Addresses *given, Targets *restrict to) {
+  const Site *site = &worker->own->kernel->sites[number];
+  const Cache *cache = cache_of(worker, number);
+  bool shared = site->space == SHARED;
+  uint64_t start = shared ? 0 : cache->start, size = shared ? worker->shared_size : cache->size;
+  uint64_t base = shared ? (uintptr_t)worker->own->shared : 0, last = size - site->size * site->count;
+  uint64_t misaligned = (1u << site->shift) - 1, wrong = (uint64_t)((int64_t)last >> 63);
+  expand(worker->own->kernel, site, given, to->addresses);
+  for (uint64_t lane = 0; lane < LANES; lane++) {
+    uint64_t address = to->addresses[lane], offset = address - start;
+    uint64_t problems = (offset | (last - offset)) >> 63 | (address & misaligned);
+    wrong |= problems & -((uint64_t)mask >> lane & 1);
+    to->places[lane] = (uint8_t *)(base + address);
+  }
+  to->locals = 0;
+  if (wrong) locate_singly(worker, number, warp, mask, to);
+}
+
+FOR_EACH_CPU static void access_lanes(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  const Site *site = &worker->own->kernel->sites[number];
+  Targets to;
+  locate(worker, number, warp, mask, &worker->address, &to);
+  if (site->kind == ATOMIC) update_lanes(worker, site, mask, to.places);
+  else move(worker->data, site, mask, to.places);
+  if (site->kind != LOAD)
+    EACH_LANE(lane, to.locals)
+      copy_local(worker->own, warp * LANES + lane, (uint32_t)to.addresses[lane], to.staged[lane],
+                 site->size * site->count, true);
+}
+
+int64_t access_memory(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  access_lanes(worker, number, warp, mask);
+  return 0;
+}
+
+/* The load is the site `number`, and the store the next, with its addresses in the first row. */
+FOR_EACH_CPU static void copy_lanes(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  const Site *site = &worker->own->kernel->sites[number];
+  uint32_t total = site->size * site->count;
+  Targets from, to;
+  locate(worker, number, warp, mask, &worker->address, &from);
+  locate(worker, number + 1, warp, mask, (Addresses *)worker->data, &to);
+  if (total == 16) { /* all are read before any is written, as they would be in registers */
+    uint8_t pieces[LANES][16];
+    EACH_LANE(lane, mask) memcpy(pieces[lane], from.places[lane], 16);
+    EACH_LANE(lane, mask) memcpy(to.places[lane], pieces[lane], 16);
+  } else {
+    EACH_LANE(lane, mask) memcpy(from.staged[lane], from.places[lane], total);
+    EACH_LANE(lane, mask) memcpy(to.places[lane], from.staged[lane], total);
+  }
+}
+
+int64_t copy_memory(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  copy_lanes(worker, number, warp, mask);
   return 0;
 }

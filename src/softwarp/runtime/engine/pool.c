@@ -165,8 +165,8 @@ static int64_t read_clock(Worker *worker, uint32_t site, uint32_t warp, uint32_t
   return now();
 }
 
-static Helper *const helpers[] = {access_memory, fault_at_site, park,      exchange,
-                                  round_doubles, call_service,  read_clock};
+static Helper *const helpers[] = {access_memory, copy_memory,   fault_at_site, park,
+                                  exchange,      round_doubles, call_service,  read_clock};
 
 static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_size) {
   const Kernel *kernel = job->kernel;

@@ -26,7 +26,7 @@ CACHE_SIZE = 32  # a site's cache: start, limit, and the engine's own fields
 STACK_SIZE = 32 * 1024  # a thread's bytes for recursion and alloca
 
 RARE_HELPERS = ("rare access", "attend")  # these keep every register, where the CPU allows
-HELPERS = (*RARE_HELPERS, "access", "fault", "park", "exchange", "round", "service", "clock")
+HELPERS = (*RARE_HELPERS, "access", "copy", "fault", "park", "exchange", "round", "service", "clock")
 ATOMICS = (
     *("xchg", "add", "sub", "and", "or", "xor", "max", "min", "umax", "umin"),
     *("uinc_wrap", "udec_wrap", "fadd", "fmin", "fmax", "cmpxchg"),

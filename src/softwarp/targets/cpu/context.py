@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from softwarp.ir.model import Constant, Instruction, Location, Value
 from softwarp.ir.types import Type
-from softwarp.targets.cpu import abi, arithmetic, shapes
+from softwarp.targets.cpu import abi, arithmetic, relations, shapes
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.code import FULL, Code, wide
@@ -49,6 +49,9 @@ class Plan:
     def __post_init__(self) -> None:
         self.warps = -(-self.threads // 32)
         self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
+        self.families = relations.find_families(self.analysis)
+        self.copies = {} if self.checks else relations.find_copies(self.analysis)
+        self.streams = relations.find_streams(self.analysis)
         # A warp's frame opens with the mask of its live lanes.
         self.frame: dict[Value, list[int]] = {}
         cells = []
@@ -83,6 +86,7 @@ class Context:
         self._outside = outside
         self._values: dict[Value, Warped] = {}
         self._in_block: dict[Value, Warped] = {}
+        self.checked: set[relations.Family] = set()
         self.frame = self._per_warp(plan.frames_offset, plan.frame_size)
         self.local = self._per_warp(plan.local_offset, plan.local_stride)
         self.shared = code.offset("%state", plan.shared_offset)

@@ -151,8 +151,15 @@ class RegionWriter:
 
     def _body(self, block: Block) -> None:
         context = self.context
+        copied: dict[Value, Instruction] = {}  # by the load, and by its store
         for i in block.body[:-1]:
-            if is_pure(i):
+            if (store := self.plan.copies.get(i)) and memory.is_worth_copying(context, i, store):
+                copied[i] = copied[store] = i
+            elif i in copied:
+                memory.copy(context, copied[i], i)
+            elif i.op == "member" and i.operands[0] in copied:
+                continue
+            elif is_pure(i):
                 self._define(i, context.compute(i), block)
             elif i.op == "member":
                 self._define(i, self._as_planned(i, self.members[i.indices[0]]), block)

@@ -20,7 +20,7 @@ from softwarp.targets.cpu.machines import Options, describe
 from softwarp.targets.cpu.normalize import normalize
 from softwarp.targets.cpu.regions import find_regions
 from softwarp.targets.cpu.serialize import serialize_loops
-from softwarp.targets.cpu.simplify import simplify
+from softwarp.targets.cpu.simplify import remove_dead, simplify
 from softwarp.targets.cpu.spaces import infer_spaces, read_parameters
 
 MAX_LOCAL_SIZE = 512 * 1024
@@ -39,6 +39,7 @@ def make_plan(module: Module, name: str, options: Options) -> Plan:
     normalize(kernel)
     analysis = _analyze(kernel, threads)
     if not options.checks and serialize_loops(module, analysis):
+        remove_dead(kernel)
         analysis = _analyze(kernel, threads)
     regions = find_regions(analysis, threads, scheduled=bool(options.checks))
     if regions.size > 3 * size_of(kernel) + 1000:  # each has a copy of the quiet blocks it reaches

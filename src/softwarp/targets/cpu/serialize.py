@@ -78,11 +78,16 @@ def _probable_bases(
     analysis: Analysis,
     hopeful: Callable[[], Analysis],
 ) -> Pins:
+    def sources(value: Value) -> list[Value]:
+        assert isinstance(value, Instruction)
+        follow = value in body or is_pure(value)
+        return [x for x in value.operands if follow and analysis.shape(x) is None]
+
     addresses = [i.operands[0] for i in gathers if hopeful().shape(i.operands[0])]
     return {
         value: shape.offsets
-        for value in _inputs(body, addresses)
-        if value not in body and analysis.shape(value) is None and (shape := hopeful().shape(value))
+        for value in reachable(addresses, sources)
+        if value not in body and not sources(value) and (shape := hopeful().shape(value))
     }
 
 
@@ -123,6 +128,8 @@ def _wrap(
     agrees, substitutes = _choose_lanes(b, top, pins)
     b.branch(agrees, enter, bottom)
     b.block = enter
+    if any(pins.values()):
+        _recompute(b, graph, body, substitutes)
     b.jump(loop.header)
     loop.header.rename_predecessor(preheader, enter)
     for i in body:
@@ -149,6 +156,22 @@ def _wrap(
         b.block = rest
     b.jump(top)
     return passed
+
+
+def _recompute(
+    b: Builder, graph: Graph[Block], body: dict[Instruction, None], substitutes: dict[Value, Value]
+) -> None:
+    """Compute again, from the substitutes, the loop's inputs that follow from them."""
+
+    def sources(value: Value) -> list[Value]:
+        follow = isinstance(value, Instruction) and is_pure(value) and value not in substitutes
+        return value.operands if follow and isinstance(value, Instruction) else []
+
+    inputs = set(reachable((x for i in body for x in i.operands if x not in body), sources))
+    for i in (i for block in graph.order for i in block.body if i in inputs):
+        if i not in substitutes and is_pure(i) and not substitutes.keys().isdisjoint(i.operands):
+            operands = [substitutes.get(value, value) for value in i.operands]
+            substitutes[i] = b.emit(i.type, i.op, operands, variant=i.variant)
 
 
 def _choose_lanes(b: Builder, top: Block, pins: Pins) -> tuple[Value, dict[Value, Value]]:

@@ -17,7 +17,7 @@ def simplify(function: Function) -> None:
         if not again:
             break
     _merge_blocks(function, graph)
-    _remove_dead(function)
+    remove_dead(function)
 
 
 def _fold_all(function: Function, graph: Graph[Block]) -> bool:
@@ -100,7 +100,7 @@ def _merge_blocks(function: Function, graph: Graph[Block]) -> None:
     function.replace(substitutes)
 
 
-def _remove_dead(function: Function) -> None:
+def remove_dead(function: Function) -> None:
     roots: list[Value] = [i for i in function.instructions() if not is_removable(i)]
     live = set(reachable(roots, lambda v: v.operands if isinstance(v, Instruction) else ()))
     for block in function.blocks:

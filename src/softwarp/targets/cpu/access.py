@@ -1,0 +1,170 @@
+"""One load, store or atomic: its bounds checks, and its path through the engine."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from softwarp.ir import types
+from softwarp.ir.builtins import SHARED
+from softwarp.ir.model import Instruction
+from softwarp.ir.types import I32, I64
+from softwarp.targets.cpu import abi
+from softwarp.targets.cpu.abi import Kind, State
+from softwarp.targets.cpu.code import LIKELY, UNLIKELY, literal, wide
+from softwarp.targets.cpu.context import Context
+from softwarp.targets.cpu.layout import byte_size
+from softwarp.targets.cpu.lowered import is_ordered, space_of
+from softwarp.targets.cpu.shapes import Shape, leaders, lowest
+from softwarp.targets.cpu.values import Warped, lane_bits
+
+_KINDS = {"load": Kind.LOAD, "store": Kind.STORE, "atomic": Kind.ATOMIC}
+
+# For each member of a load, its vector, or its scalar in each group.
+Results = list[list[str]]
+
+
+class Access:
+    """Where the address has a shape, `distances` are from the lowest address of each group."""
+
+    def __init__(self, context: Context, i: Instruction, address: Warped | None = None) -> None:
+        self.context, self.code, self.i, self.space = context, context.code, i, space_of(i)
+        self.address = address or context[i.operands[0]]
+        members = [x.type for x in i.operands[1:]] if i.op == "store" else types.members(i.type)
+        self.type, self.count = members[0], len(members)
+        self.size = byte_size(self.type)
+        self.total = self.size * self.count
+        self.fact = context.plan.analysis.facts[i.operands[0]]
+        self.volatile = "volatile " * is_ordered(i)
+        self.result = context.plan.shape(i) if i.op == "load" else None
+        if shape := self.address.shape:
+            self.groups = (self.result or shape).groups
+            self._least = lowest(self.groups, shape.offsets)
+            self.distances = tuple(map(int.__sub__, shape.offsets, self._least))
+
+    def values(self) -> list[Warped]:
+        return [self.context[operand] for operand in self.i.operands[1:]]
+
+    def starts(self) -> list[str]:
+        """Each group's lowest address."""
+        return [self.address.base(lane, self._least[lane]) for lane in leaders(self.groups)]
+
+    def load(self, type: str, pointer: str) -> str:
+        return self.code.op(f"load {self.volatile}{type}, ptr {pointer}, align {self.size}")
+
+    def store(self, type: str, value: str, pointer: str) -> None:
+        self.code.do(f"store {self.volatile}{type} {value}, ptr {pointer}, align {self.size}")
+
+    # The engine's path
+
+    def new_site(self, span: int = 0) -> int:
+        """`span` is how many bytes the inline path touches from each start."""
+        i, shape, tables = self.i, self.address.shape, self.context.plan.tables
+        return tables.add_site(
+            i.location,
+            _KINDS[i.op],
+            space=self.space,
+            size=self.size,
+            count=self.count,
+            shift=i.align.bit_length() - 1,
+            operation=abi.ATOMICS.index(i.variant) if i.op == "atomic" else 0,
+            span=span or self.total,
+            pattern=tables.add_pattern(self._pattern(shape)) if shape else -1,
+        )
+
+    def _pattern(self, shape: Shape) -> abi.Pattern:
+        pattern = abi.Pattern(offsets=self.distances, groups=self.groups)
+        for number, wrap in enumerate(shape.wraps):
+            pattern.steps[number], pattern.distances[number] = wrap.step, wrap.distances
+        return pattern
+
+    def give_addresses(self, field: int = State.address.offset) -> None:
+        context, address = self.context, self.address
+        if address.shape is None:
+            context.set_field(wide(address.type), field, address.vector())
+            return
+        for group, start in enumerate(self.starts()):
+            context.set_field(address.type, field + 8 * group, start)
+            for wrap in range(len(address.rooms)):
+                place = field + 8 * (abi.MAX_GROUPS * (wrap + 1) + group)
+                context.set_field(I32, place, address.room(wrap, self.groups.index(group)))
+
+    def by_engine(self, site: int | None = None, helper: str = "access") -> Results:
+        context, code = self.context, self.code
+        self.give_addresses()
+        for row, value in enumerate(self.values()):
+            context.set_row(row, value)
+        context.helper(helper, self.new_site() if site is None else site)
+        if self.i.op == "store":
+            return []
+        if self.result is None:
+            return [[context.row(row, self.type)] for row in range(self.count)]
+        groups = [[g == group for g in self.groups] for group in range(max(self.groups) + 1)]
+        masks = [code.intersect(context.mask, literal(I32, lane_bits(x))) for x in groups]
+        lanes = [code.first_lane(mask) for mask in masks]
+        return [[context.row_entry(row, self.type, x) for x in lanes] for row in range(self.count)]
+
+    def either(self, condition: str, inline: Callable[[], Results], site: int | None) -> Results:
+        """Take the inline path if `condition` holds, and the engine's otherwise."""
+        code = self.code
+        self.values()  # fetched here, where both paths can use them
+        fast, slow, done = code.new_label(), code.new_label(), code.new_label()
+        code.branch(condition, fast, slow, LIKELY)
+        code.start(slow)
+        slow_results, slow = self.by_engine(site, "rare access"), code.label
+        code.jump(done)
+        code.start(fast)
+        results, fast = inline(), code.label
+        code.jump(done)
+        code.start(done)
+        type = self.type.text if self.result else wide(self.type)
+        return [
+            [code.op(f"phi {type} [{a}, %{fast}], [{b}, %{slow}]") for a, b in zip(*x, strict=True)]
+            for x in zip(results, slow_results, strict=True)
+        ]
+
+    @contextmanager
+    def unless(self, condition: str) -> Iterator[None]:
+        """A rare path. It rejoins even if it must fault, or LLVM would sink work past it."""
+        with self.code.when(self.code.op(f"xor i1 {condition}, true"), UNLIKELY):
+            yield
+
+    def report(self) -> None:
+        """Let the engine find the lane that is known to fault. No value is needed for that."""
+        self.give_addresses()
+        self.context.helper("rare access", self.new_site())
+
+    # Bounds
+
+    def is_aligned(self) -> bool:
+        return 1 << self.fact.zeros >= self.i.align
+
+    def is_proven(self) -> bool:
+        """Whether a shared or local access cannot fault."""
+        plan = self.context.plan
+        limit = plan.layout.static_shared if self.space == SHARED else plan.local_size
+        return self.is_aligned() and self.fact.low >= 0 and self.fact.high + self.total <= limit
+
+    def within(self, start: str, span: int) -> str:
+        """Whether a range of shared or local memory exists, and is aligned."""
+        code, context = self.code, self.context
+        limit = str(context.plan.local_size)
+        if self.space == SHARED:
+            limit = context[context.plan.layout.field(I32, State.shared_size.offset)].scalar()
+        room = code.call(I32, "llvm.usub.sat.i32", (I32, limit), (I32, str(span - 1)))
+        inside = code.op(f"icmp ult i32 {start}, {room}")
+        if self.is_aligned():
+            return inside
+        excess = code.op(f"and i32 {start}, {self.i.align - 1}")
+        return code.all_of([inside, code.op(f"icmp eq i32 {excess}, 0")])
+
+    def in_cache(self, site: int, type: str, address: str) -> str:
+        """Whether addresses are aligned, and in the allocation that the site last hit."""
+        context, code, cache = self.context, self.code, -(site + 1) * abi.CACHE_SIZE
+        start, limit = context.field(I64, cache), context.field(I64, cache + 8)
+        count = str(self.i.align.bit_length() - 1)
+        if type != "i64":
+            start, limit, count = (code.splat(I64, x) for x in (start, limit, count))
+        offset = code.op(f"sub {type} {address}, {start}")
+        if self.i.align > 1:  # rotate a misalignment into the top bits
+            name = "llvm.fshr.i64" if type == "i64" else "llvm.fshr.v32i64"
+            offset = code.call(type, name, (type, offset), (type, offset), (type, count))
+        return code.op(f"icmp ult {type} {offset}, {limit}")

@@ -1,0 +1,253 @@
+"""Accesses whose addresses have a shape: a few wide loads or stores behind scalar checks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from softwarp.ir import types
+from softwarp.ir.builtins import SHARED, WARP_SIZE
+from softwarp.targets.cpu import abi
+from softwarp.targets.cpu.access import Access, Results
+from softwarp.targets.cpu.code import FULL, MASK, wide
+from softwarp.targets.cpu.lowered import split_offset
+from softwarp.targets.cpu.shapes import ZEROS, Shape
+from softwarp.targets.cpu.values import merge_groups
+import os
+
+_AHEAD = int(
+    os.environ.get("AHEAD", 2048)
+)  # bytes: where this block or the next is likely to go on
+_LINE = 64
+
+
+class _Method(NamedTuple):
+    """`move` takes each group's pointer, and touches at most `span` bytes from it."""
+
+    move: Callable[[list[str]], Results]
+    span: int
+    needs_whole_warp: bool = False
+    is_sparse: bool = False
+
+
+def emit(access: Access, shape: Shape) -> Results | None:
+    """None if the shape is of no use."""
+    if any(distance % access.i.align for distance in access.distances):
+        return None
+    dense = _Dense(access)
+    method = dense.load_method() if access.i.op == "load" else dense.store_method()
+    if method is None:
+        return None
+    if access.space != SHARED:
+        return dense.in_global(shape, method)
+    return None if shape.wraps else dense.in_shared(shape, method)
+
+
+def is_dense(access: Access) -> bool:
+    return access.address.shape is not None and _Dense(access).is_dense
+
+
+def _padded(count: int) -> int:
+    """A number of elements that whole registers hold."""
+    return 1 << (count - 1).bit_length() if count <= 32 else abi.align_up(count, 16)
+
+
+class _Dense:
+    def __init__(self, access: Access) -> None:
+        self.a, self.code, self.context = access, access.code, access.context
+        self.lanes = [
+            [lane for lane, other in enumerate(access.groups) if other == group]
+            for group in range(max(access.groups) + 1)
+        ]
+        self.spans = [max(access.distances[x] for x in xs) + access.total for xs in self.lanes]
+        limit = abi.MAX_SPAN if access.size >= 4 else 128 * access.size
+        self.is_dense = all(
+            span <= min(limit, max(64, 4 * len(lanes) * access.total))
+            for lanes, span in zip(self.lanes, self.spans, strict=True)
+        )
+        self.is_single = access.groups == access.distances == ZEROS
+
+    # Checks
+
+    def _whole_warp(self, method: _Method) -> list[str]:
+        if method.needs_whole_warp and self.context.mask != FULL:
+            return [self.code.op(f"icmp eq i32 {self.context.mask}, {FULL}")]
+        return []
+
+    def in_global(self, shape: Shape, method: _Method) -> Results:
+        a, code = self.a, self.code
+        starts, site = a.starts(), a.new_site(method.span)
+        conditions = [a.in_cache(site, "i64", start) for start in starts]
+        for number, wrap in enumerate(shape.wraps):
+            for lanes in self.lanes:
+                furthest = max(wrap.distances[lane] for lane in lanes)
+                room = a.address.room(number, lanes[0])
+                conditions.append(code.op(f"icmp uge i32 {room}, {furthest}"))
+        pointers = [code.op(f"inttoptr i64 {start} to ptr") for start in starts]
+        streams = a.i in self.context.plan.streams or not (a.result or self.is_single)
+        if streams and not method.is_sparse and _AHEAD:
+            self._prefetch(pointers)
+        inside = code.all_of(conditions + self._whole_warp(method))
+        return a.either(inside, lambda: method.move(pointers), site)
+
+    def _prefetch(self, pointers: list[str]) -> None:
+        writes = str(int(self.a.i.op == "store"))
+        if writes == "1" and os.environ.get("NOW"):
+            return
+        for pointer, span in zip(pointers, self.spans, strict=True):
+            for offset in range(_AHEAD, _AHEAD + span, _LINE):
+                hints = [
+                    ("i32", hint) for hint in (writes, os.environ.get("LOC", "2"), "1")
+                ]  # into the second level
+                ahead = "ptr", self.code.offset(pointer, offset)
+                self.code.call("void", "llvm.prefetch.p0", ahead, *hints)
+
+    def in_shared(self, shape: Shape, method: _Method) -> Results:
+        a, code, starts = self.a, self.code, self.a.starts()
+        pointers = [code.offset(self.context.shared, start, "i32") for start in starts]
+        conditions, stride = self._whole_warp(method), a.distances[1]
+        is_linear = a.groups == ZEROS and a.distances == tuple(stride * n for n in range(WARP_SIZE))
+        if a.is_proven():
+            pass
+        elif self.context.mask == FULL or self.is_single:  # every address is a running lane's
+            self._check_family(shape, starts)
+        elif is_linear and not method.is_sparse:  # idle lanes at the ends may use the slack
+            with a.unless(self._all_within(starts)), a.unless(self._ends_within(starts[0], stride)):
+                a.report()
+        else:
+            conditions.append(self._all_within(starts))
+        if conditions:
+            return a.either(code.all_of(conditions), lambda: method.move(pointers), None)
+        return method.move(pointers)
+
+    def _all_within(self, starts: list[str], more: int = 0) -> str:
+        ranges = zip(starts, self.spans, strict=True)
+        return self.code.all_of([self.a.within(start, span + more) for start, span in ranges])
+
+    def _ends_within(self, start: str, stride: int) -> str:
+        code, mask, ends = self.code, self.context.mask, []
+        for lane in code.first_lane(mask), code.last_lane(mask):
+            ends.append(code.op(f"add i32 {start}, {code.op(f'mul i32 {lane}, {stride}')}"))
+        return code.all_of([self.a.within(end, self.a.total) for end in ends])
+
+    def _check_family(self, shape: Shape, starts: list[str]) -> None:
+        """Check at once the block's accesses that differ from this one only by a constant."""
+        a, context = self.a, self.context
+        family = context.plan.families.get(a.i)
+        if family is None:
+            with a.unless(self._all_within(starts)):
+                a.report()
+        elif family not in context.checked:
+            context.checked.add(family)
+            ends = []
+            for end in family:
+                step = split_offset(end.operands[0])[1] - split_offset(a.i.operands[0])[1]
+                moved = shape._replace(offsets=tuple(offset + step for offset in shape.offsets))
+                ends.append(Access(context, end, replace(a.address, shape=moved)))
+            dense = [_Dense(end) for end in ends]
+            with a.unless(self.code.all_of([x._all_within(x.a.starts()) for x in dense])):
+                for end in ends:
+                    end.report()
+
+    # Loads
+
+    def load_method(self) -> _Method | None:
+        a, span = self.a, max(self.spans)
+        if a.result:
+            return _Method(self._load_scalars, span)
+        if self.is_dense:
+            return _Method(self._load_wide, _padded(span // a.size) * a.size)
+        if a.groups == ZEROS and a.count == 1 and self.context.plan.is_small and span < 1 << 30:
+            return _Method(self._load_apart, span, is_sparse=True)
+        return None
+
+    def _load_scalars(self, pointers: list[str]) -> Results:
+        a, code, type = self.a, self.code, wide(self.a.type, self.a.count)
+        if a.count == 1 or not a.volatile:
+            offsets = range(0, a.total, a.size)
+            return [[a.load(a.type.text, code.offset(p, x)) for p in pointers] for x in offsets]
+        vectors = [a.load(type, pointer) for pointer in pointers]  # whole, so it cannot tear
+        return [
+            [code.op(f"extractelement {type} {vector}, i32 {member}") for vector in vectors]
+            for member in range(a.count)
+        ]
+
+    def _load_wide(self, pointers: list[str]) -> Results:
+        a = self.a
+        sources = [wide(a.type, _padded(span // a.size)) for span in self.spans]
+        loaded = [a.load(*pair) for pair in zip(sources, pointers, strict=True)]
+        results = []
+        for member in range(a.count):
+            vectors = []
+            for group, source in enumerate(sources):
+                picks = [
+                    distance // a.size + member if a.groups[lane] == group else None
+                    for lane, distance in enumerate(a.distances)
+                ]
+                vectors.append(self.code.shuffle(source, loaded[group], "poison", picks))
+            results.append([merge_groups(self.code, a.type, a.groups, vectors)])
+        return results
+
+    def _load_apart(self, pointers: list[str]) -> Results:
+        a, code, vector = self.a, self.code, "poison"
+        for lane, distance in enumerate(a.distances):
+            scalar = f"{a.type} {a.load(a.type.text, code.offset(pointers[0], distance))}"
+            vector = code.op(f"insertelement {wide(a.type)} {vector}, {scalar}, i32 {lane}")
+        return [[vector]]
+
+    # Stores
+
+    def store_method(self) -> _Method | None:
+        a, span, mask = self.a, max(self.spans), self.context.mask
+        if self.is_single:
+            return _Method(self._store_one, span)
+        places = set(zip(a.groups, a.distances, strict=True))
+        if len(places) < WARP_SIZE or not self.is_dense or a.i.align < a.total:
+            return None
+        is_solid = sum(self.spans) == WARP_SIZE * a.total
+        blends = a.space == SHARED and a.count == 1 and is_solid
+        if self.context.plan.cpu.avx512 or blends:
+            return _Method(lambda pointers: self._store_wide(pointers, mask), span)
+        if is_solid:
+            return _Method(lambda p: self._store_wide(p, FULL), span, needs_whole_warp=True)
+        return None
+
+    def _store_one(self, pointers: list[str]) -> Results:
+        """Of lanes that write to one place, the last wins."""
+        a, code, type, vector = self.a, self.code, wide(self.a.type, self.a.count), "poison"
+        lane = code.last_lane(self.context.mask)
+        for member, value in enumerate(a.values()):
+            scalar = f"{a.type} {value.in_lane(lane)}"
+            vector = code.op(f"insertelement {type} {vector}, {scalar}, i32 {member}")
+        a.store(type, vector, pointers[0])
+        return []
+
+    def _store_wide(self, pointers: list[str], mask: str) -> Results:
+        a, code = self.a, self.code
+        source = code.concatenate(a.type, WARP_SIZE, [value.vector() for value in a.values()])
+        for pointer, lanes, span in zip(pointers, self.lanes, self.spans, strict=True):
+            picks: list[int | None] = [None] * (span // a.size)
+            for lane in lanes:
+                for member in range(a.count):
+                    picks[a.distances[lane] // a.size + member] = member * WARP_SIZE + lane
+            data = code.shuffle(wide(a.type, WARP_SIZE * a.count), source, "poison", picks)
+            if mask == FULL and None not in picks:
+                a.store(wide(a.type, len(picks)), data, pointer)
+                continue
+            owners = [WARP_SIZE if pick is None else pick % WARP_SIZE for pick in picks]
+            written = code.shuffle(MASK, code.lanes_of(mask), "zeroinitializer", owners)
+            self._store_some(len(picks), data, pointer, written)
+        return []
+
+    def _store_some(self, count: int, data: str, pointer: str, written: str) -> None:
+        a, code = self.a, self.code
+        type, flags = wide(a.type, count), wide("i1", count)
+        if self.context.plan.cpu.avx512:
+            name = f"llvm.masked.store.v{count}{types.suffix(a.type)}.p0"
+            code.call(
+                "void", name, (type, data), (f"ptr align {a.size}", pointer), (flags, written)
+            )
+        else:  # shared memory, which no other core can see
+            old = a.load(type, pointer)
+            a.store(
+                type, code.op(f"select {flags} {written}, {type} {data}, {type} {old}"), pointer
+            )
