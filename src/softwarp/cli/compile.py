@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from softwarp.cli._constants import constants_option
 from softwarp.cli._shared import (
     cpu_option,
     defines_option,
@@ -15,7 +17,7 @@ from softwarp.cli._shared import (
     parse_dimensions,
     write_output,
 )
-from softwarp.compiler.sources import Ptx, SourceOptions, files_to_ptx
+from softwarp.compiler.sources import Ptx, SourceOptions, files_to_ptx, llvm_sources
 
 if TYPE_CHECKING:
     from softwarp.targets.cpu import Options
@@ -41,6 +43,7 @@ _TARGETS = {
 @click.option("-O", "level", type=click.IntRange(0, 3), default=2, help="For IR, C, and gfx*.")
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
 @click.option("--block", default="256", callback=parse_dimensions, help="[default: 256 threads]")
+@constants_option
 @cpu_option
 @defines_option
 @includes_option
@@ -52,6 +55,7 @@ def command(
     level: int,
     kernel: str | None,
     block: tuple[int, int, int],
+    constants: Mapping[str, object],
     cpu: str | None,
     defines: Mapping[str, str],
     include_dirs: Sequence[str],
@@ -67,6 +71,10 @@ def command(
         raise click.UsageError("-o names the input file")
     arch = target if target.startswith("sm_") else "sm_80"
     options = SourceOptions(arch, level, defines, include_dirs, own_lines=emit != "ptx")
+    if constants:
+        from softwarp.runtime.constants import encode
+
+        options = replace(options, constants=encode(llvm_sources([file]), constants))
     units = files_to_ptx([file], options)
     if emit == "ptx":
         write_output(output, "".join(unit.text for unit in units))

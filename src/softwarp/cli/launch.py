@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from softwarp.cli._constants import constants_option
 from softwarp.cli._shared import (
     cpu_option,
     defines_option,
@@ -35,6 +36,7 @@ _ZEROS = re.compile(r"(\w+)\[([\d, ]+)\]")
 @click.option("--check", "checks", multiple=True, metavar="NAME", help="Turn a checker on.")
 @click.option("--device", metavar="NAME", help="One of `softwarp devices`.")
 @click.option("--arch", default="sm_80", show_default=True, help="What source is compiled for.")
+@constants_option
 @cpu_option
 @defines_option
 @includes_option
@@ -66,7 +68,7 @@ def command(
     from softwarp.runtime.arrays import to_device
     from softwarp.runtime.modules import load
 
-    values = [_parse_argument(text) for text in arguments]
+    values = [parse_argument(text) for text in arguments]
     arrays = {n: value for n, value in enumerate(values, 1) if isinstance(value, np.ndarray)}
     saves = [_parse_save(text, arrays) for text in save]
     with load(file, **load_options) as module:
@@ -89,7 +91,7 @@ def command(
             click.echo(f"argument {number} ({arguments[number - 1]}):\n{after}")
 
 
-def _parse_argument(text: str) -> object:
+def parse_argument(text: str) -> object:
     import numpy as np
 
     try:

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from softwarp.compiler.cache import cached
@@ -17,6 +17,8 @@ from softwarp.passes.aggregate_copies import lower_aggregate_copies
 from softwarp.passes.amdgpu_to_nvvm import AMDGPU_LAYOUT, amdgpu_to_nvvm
 from softwarp.passes.narrow_pointers import store_narrow_pointers_as_integers
 from softwarp.passes.source_lines import add_source_lines
+from softwarp.passes.specialize import specialize
+from softwarp.passes.spir_to_nvvm import SPIR_LAYOUT, spir_to_nvvm
 from softwarp.targets import nvptx
 
 Pass = Callable[[Module], None]
@@ -26,15 +28,18 @@ _RETARGETING: dict[str, tuple[Pass, ...]] = {
     "": (),
     "nvptx64": (store_narrow_pointers_as_integers,),
     "amdgcn": (store_narrow_pointers_as_integers, amdgpu_to_nvvm),
+    "spir64": (spir_to_nvvm,),
 }
 _DEFAULT_LAYOUTS = {"": nvptx.LAYOUT, "nvptx64": nvptx.LAYOUT, "amdgcn": AMDGPU_LAYOUT}
+_DEFAULT_LAYOUTS["spir64"] = SPIR_LAYOUT
 _LAYOUT = re.compile(rb"^[^;\n]*\btarget\s+datalayout\b", re.MULTILINE)
 
 
-def convert_to_nvvm(module: Module) -> None:
+def convert_to_nvvm(module: Module, constants: Mapping[str, bytes] | None = None) -> None:
     if _architecture(module) not in _RETARGETING:
         known = ", ".join(filter(None, _RETARGETING))
         raise CompileError(f"the target triple is '{module.triple}', and must be one for {known}")
+    specialize(module, constants or {})
     for step in _RETARGETING[_architecture(module)]:
         step(module)
     module.triple, module.layout = nvptx.TRIPLE, nvptx.LAYOUT
@@ -48,14 +53,21 @@ PASSES: dict[str, Pass] = {
 
 
 def to_ptx(
-    source: bytes, name: str, *, target: str = "sm_80", level: int = 2, own_lines: bool = True
+    source: bytes,
+    name: str,
+    *,
+    target: str = "sm_80",
+    level: int = 2,
+    own_lines: bool = True,
+    constants: Mapping[str, bytes] | None = None,
 ) -> str:
     """`name` is the file's name in messages, and `level` is the optimization level.
 
     With `own_lines`, text that has no debug information is marked with its own line numbers.
+    `constants` has the values of specialization constants, by symbolic id.
     """
     nvptx.machine(target)
-    arguments = (source, name, target, level, own_lines)
+    arguments = (source, name, target, level, own_lines, dict(sorted((constants or {}).items())))
 
     def run() -> bytes:
         return isolated(_compile, *arguments, name=name).encode()
@@ -68,17 +80,24 @@ def run_passes(source: bytes, name: str, passes: list[str]) -> str:
     return isolated(_run_passes, source, name, passes, name=name)
 
 
-def _compile(source: bytes, name: str, target: str, level: int, own_lines: bool) -> str:
-    module = _read(source, name)
+def _compile(
+    source: bytes,
+    name: str,
+    target: str,
+    level: int,
+    own_lines: bool,
+    constants: Mapping[str, bytes],
+) -> str:
+    module = read_input(source, name)
     if own_lines and not source.startswith(BITCODE_MAGICS):
         add_source_lines(module, source.decode(errors="surrogateescape"), name)
     with naming(name):
-        convert_to_nvvm(module)
+        convert_to_nvvm(module, constants)
         return nvptx.assembly(_link_libdevice(module), target, level)
 
 
 def _run_passes(source: bytes, name: str, passes: list[str]) -> str:
-    module = _read(source, name)
+    module = read_input(source, name)
     with naming(name):
         for pass_name in passes:
             PASSES[pass_name](module)
@@ -86,10 +105,12 @@ def _run_passes(source: bytes, name: str, passes: list[str]) -> str:
 
 
 def _architecture(module: Module) -> str:
-    return module.triple.partition("-")[0]
+    architecture = module.triple.partition("-")[0]
+    # SYCL's ahead-of-time targets, such as spir64_x86_64, differ only in what compiles them next.
+    return "spir64" if architecture.startswith(("spir64", "spirv64")) else architecture
 
 
-def _read(source: bytes, name: str) -> Module:
+def read_input(source: bytes, name: str) -> Module:
     """Text with no data layout is read with its target's, since that decides default alignments."""
     module = read_module(source, name)
     layout = _DEFAULT_LAYOUTS.get(_architecture(module))

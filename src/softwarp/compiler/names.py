@@ -34,6 +34,8 @@ def _cxx_library() -> Any:
 
 def _spellings(symbol: str) -> set[str]:
     full = demangle(symbol).replace("(anonymous namespace)::", "")
+    # A SYCL kernel is named after the type that stands for it.
+    full = full.removeprefix("typeinfo name for ")
     full = full.removeprefix("void ").replace(" ", "")
     name = _without_last(full, "(", ")")
     plain = _without_last(name, "<", ">")

@@ -25,6 +25,11 @@ class Ptx(NamedTuple):
     name: str  # what messages call it
 
 
+class LlvmSource(NamedTuple):
+    data: bytes
+    name: str
+
+
 @dataclass(frozen=True)
 class SourceOptions:
     arch: str = "sm_80"
@@ -33,11 +38,24 @@ class SourceOptions:
     include_dirs: Sequence[FilePath] = ()
     # Whether PTX made from LLVM IR with no debug information names the lines of that IR.
     own_lines: bool = True
+    # The bytes of specialization constants, by symbolic id.
+    constants: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def files_to_ptx(paths: Sequence[FilePath], options: SourceOptions) -> list[Ptx]:
     """The modules in these files, which are meant to be linked together."""
     return [unit for path in paths for unit in _file_to_ptx(Path(path), options, len(paths) > 1)]
+
+
+def llvm_sources(paths: Sequence[FilePath]) -> list[LlvmSource]:
+    """Those of the files that hold LLVM IR, and so may have specialization constants."""
+    files = [path for path in map(Path, paths) if path.is_file() or not path.exists()]
+    found = [(read_source(path), path) for path in files]
+    return [LlvmSource(data, str(path)) for data, path in found if _is_llvm(path, data)]
+
+
+def _is_llvm(path: Path, data: bytes) -> bool:
+    return path.suffix.lower() in _LLVM_SUFFIXES or data.startswith(_BITCODE_MAGIC)
 
 
 def image_to_ptx(data: bytes, name: str) -> list[Ptx]:
@@ -55,7 +73,7 @@ def _file_to_ptx(path: Path, options: SourceOptions, relocatable: bool) -> list[
         return [_from_cuda(data, name, options, relocatable)]
     if suffix == ".c":
         return [_from_c(name, options)]
-    if suffix in _LLVM_SUFFIXES or data.startswith(_BITCODE_MAGIC):
+    if _is_llvm(path, data):
         return [_from_llvm(data, name, options)]
     if suffix == ".ptx" or images.is_image(data) or _PTX_VERSION.search(data):
         return image_to_ptx(data, name)
@@ -100,6 +118,11 @@ def _from_llvm(source: bytes, name: str, options: SourceOptions) -> Ptx:
     from softwarp.compiler.llvm_input import to_ptx
 
     text = to_ptx(
-        source, name, target=options.arch, level=options.level, own_lines=options.own_lines
+        source,
+        name,
+        target=options.arch,
+        level=options.level,
+        own_lines=options.own_lines,
+        constants=options.constants,
     )
     return Ptx(text, f"{name}.ptx")

@@ -5,11 +5,19 @@ import os
 import struct
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from softwarp.compiler import names
 from softwarp.compiler.linked import LinkedPtx
-from softwarp.compiler.sources import FilePath, Ptx, SourceOptions, files_to_ptx
+from softwarp.compiler.sources import (
+    FilePath,
+    LlvmSource,
+    Ptx,
+    SourceOptions,
+    files_to_ptx,
+    llvm_sources,
+)
 from softwarp.runtime.device import Code, Device, Dimensions, Image, LoadOptions
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.kernels import Kernel
@@ -20,6 +28,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from softwarp.runtime.arrays import DeviceArray
+    from softwarp.runtime.constants import Constant
 
 CHECKS = ("memory", "race", "init", "sync")
 
@@ -33,6 +42,7 @@ def load(
     *,
     device: Device | str | None = None,
     checks: Iterable[str] = (),
+    constants: Mapping[str, object] | None = None,
     defines: Mapping[str, object] | None = None,
     include_dirs: Sequence[FilePath] = (),
     arch: str = "sm_80",
@@ -42,10 +52,28 @@ def load(
     paths = _as_list(path)
     if not paths:
         raise UsageError("argument", "load needs at least one file")
+    if any("\n" in str(path) and not os.path.exists(path) for path in paths):
+        raise UsageError("argument", "load takes the name of a file; write this source to one")
     device = resolve(device)
-    options = SourceOptions(arch=arch, defines=defines or {}, include_dirs=_as_list(include_dirs))
+    sources = llvm_sources(paths)
+    options = SourceOptions(
+        arch=arch,
+        defines=defines or {},
+        include_dirs=_as_list(include_dirs),
+        constants=encode_constants(sources, constants),
+    )
     checks = frozenset([checks] if isinstance(checks, str) else checks)
-    return Module(files_to_ptx(paths, options), device, LoadOptions(checks, cpu))
+    return Module(files_to_ptx(paths, options), device, LoadOptions(checks, cpu), sources)
+
+
+def encode_constants(
+    sources: Sequence[LlvmSource], values: Mapping[str, object] | None
+) -> dict[str, bytes]:
+    if not values:
+        return {}
+    from softwarp.runtime.constants import encode  # needs NumPy
+
+    return encode(sources, values)
 
 
 def _as_list(paths: FilePath | Sequence[FilePath]) -> list[FilePath]:
@@ -55,11 +83,18 @@ def _as_list(paths: FilePath | Sequence[FilePath]) -> list[FilePath]:
 class Module:
     """A program on a device. Each module has variables of its own."""
 
-    def __init__(self, units: Sequence[Ptx], device: Device, options: LoadOptions) -> None:
+    def __init__(
+        self,
+        units: Sequence[Ptx],
+        device: Device,
+        options: LoadOptions,
+        sources: Sequence[LlvmSource] = (),
+    ) -> None:
         if unknown := options.checks.difference(CHECKS):
             raise UsageError("argument", f"unknown check {min(unknown)!r}; choose from {CHECKS}")
         linked = LinkedPtx(units)
         self.device, self.program = device, linked.program
+        self._sources = sources
         self.code: dict[str, dict[Dimensions, Code]] = {}  # by kernel and block shape
         self._image: Image | None = device.load(linked, options)
         self._release = weakref.finalize(self, _abandon, self._image.variables.values())
@@ -86,6 +121,13 @@ class Module:
     @property
     def variables(self) -> list[str]:
         return list(self.program.variables)
+
+    @cached_property
+    def constants(self) -> "dict[str, Constant]":
+        """The specialization constants, with their types and defaults, by name."""
+        from softwarp.runtime.constants import listing
+
+        return listing(self._sources)
 
     @property
     def image(self) -> Image:
