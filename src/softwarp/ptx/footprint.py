@@ -28,7 +28,7 @@ def _footprint(kernel: Function, uses: Callable[[Function], list[Symbol]]) -> Fo
     waiting = [kernel]
     while waiting:
         for symbol in uses(waiting.pop()):
-            if symbol not in reached and isinstance(symbol, Function):
+            if symbol not in reached and isinstance(symbol, Function) and symbol.is_defined:
                 waiting.append(symbol)
             reached[symbol] = None
     sizes = {"shared": 0, "local": 0}
