@@ -136,12 +136,27 @@ def test_kernel_parameters_are_laid_out_like_a_struct():
     assert info.parameters == (
         ParameterInfo("a", "u8", False, 1, 1, 0),
         ParameterInfo("b", "u64", True, 8, 8, 8),
-        ParameterInfo("c", "f32", False, 4, 4, 16),
+        ParameterInfo("c", "f32", False, 4, 4, 16, is_float=True),
         ParameterInfo("d", "b8", False, 20, 16, 32),
         ParameterInfo("e", "u64", True, 8, 8, 56),
         ParameterInfo("n", "u64", False, 8, 8, 64),
     )
     assert (info.required_threads, info.max_threads) == ((8, 4, 1), (64, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("use", "is_float"),
+    [
+        ("fma.rn.f32 y, y, x, y;", True),
+        ("mov.b32 y, x; cvt.rzi.s32.f32 y, y;", True),
+        ("cvt.rn.f32.s32 y, x;", False),
+        ("cvt.rn.f32.s32 x, x; add.f32 y, x, x;", False),
+        ("", False),
+    ],
+)
+def test_an_untyped_parameter_is_a_float_if_it_is_used_as_one(use, is_float):
+    program = read(f".entry k(.param .b32 a) {{ .reg .b32 x, y; ld.param.b32 x, [a]; {use} }}")
+    assert program.kernels["k"].parameters[0].is_float is is_float
 
 
 def test_initializers():

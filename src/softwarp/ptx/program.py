@@ -1,5 +1,6 @@
 """Parsed and linked modules: what they hold, and the thread IR of each kernel."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,11 +10,19 @@ from softwarp.ir import model
 from softwarp.ptx.footprint import Footprint, footprints
 from softwarp.ptx.library import libraries_for
 from softwarp.ptx.linker import Symbols
-from softwarp.ptx.syntax import Address, Declaration, Function, Module, Relocation, Statement
+from softwarp.ptx.syntax import (
+    Address,
+    Declaration,
+    Function,
+    Module,
+    Operand,
+    Relocation,
+    Statement,
+)
 
 
 class ParameterInfo(NamedTuple):
-    """`type` is that of an element. `is_pointer` is a hint: PTX does not have to say."""
+    """`type` is that of an element. `is_pointer` and `is_float` are hints from how it is used."""
 
     name: str
     type: str
@@ -21,6 +30,7 @@ class ParameterInfo(NamedTuple):
     size: int
     align: int
     offset: int
+    is_float: bool = False
 
 
 class KernelInfo(NamedTuple):
@@ -97,12 +107,19 @@ class Program:
 
 
 def _describe(name: str, kernel: Function) -> KernelInfo:
-    pointers = _converted_to_global(kernel)
+    uses = _uses_of_parameters(kernel)
     parameters, offset = [], 0
     for p in kernel.parameters:
         offset += -offset % p.align
-        is_pointer = p.is_pointer or (p.name in pointers and p.elements is None)
-        parameters.append(ParameterInfo(p.name, p.type, is_pointer, p.size, p.align, offset))
+        readers = uses[p.name] if p.elements is None else set()
+        is_pointer = p.is_pointer or "cvta.to.global.u64" in readers
+        as_float = f".f{8 * p.size}"
+        is_float = p.type in ("f32", "f64") or (
+            p.type in ("b32", "b64") and any(reader.endswith(as_float) for reader in readers)
+        )
+        parameters.append(
+            ParameterInfo(p.name, p.type, is_pointer, p.size, p.align, offset, is_float)
+        )
         offset += p.size
     return KernelInfo(name, tuple(parameters), _shape(kernel, "maxntid"), _shape(kernel, "reqntid"))
 
@@ -114,15 +131,22 @@ def _shape(kernel: Function, directive: str) -> tuple[int, int, int] | None:
     return x, y, z
 
 
-def _converted_to_global(kernel: Function) -> set[object]:
-    """The parameters that are loaded and given to ``cvta.to.global``, as nvcc does to pointers."""
-    loaded: dict[object, object] = {}
-    converted = set()
+def _uses_of_parameters(kernel: Function) -> defaultdict[Operand, set[str]]:
+    """The spellings of the instructions that read each parameter's value, going by text order."""
+    held: dict[Operand, Operand] = {}  # by register
+    uses: defaultdict[Operand, set[str]] = defaultdict(set)
     for statement in kernel.body or ():
-        if isinstance(statement, Statement) and len(statement.operands) == 2:
-            destination, source = statement.operands
-            if statement.spelling.startswith("ld.param") and isinstance(source, Address):
-                loaded[destination] = source.base
-            elif statement.spelling == "cvta.to.global.u64":
-                converted.add(loaded.get(source))
-    return converted
+        if not isinstance(statement, Statement) or len(statement.operands) < 2:
+            continue
+        spelling, operands = statement.spelling, statement.operands
+        destination, first = operands[0], operands[1]
+        if not held.keys().isdisjoint(operands):
+            for source in held.keys() & operands[1:]:
+                uses[held[source]].add(spelling)
+            if spelling.startswith("mov.") and first in held:
+                held[destination] = held[first]
+            else:
+                held.pop(destination, None)
+        if isinstance(first, Address) and spelling.startswith("ld.param"):
+            held[destination] = first.base
+    return uses
