@@ -1,0 +1,171 @@
+"""Times softwarp beside every OpenCL CPU runtime that is installed, on checked results.
+
+The runtimes take turns. A warm time is the least of several launches; a cold time is from
+source to first result, with caches off.
+"""
+
+import argparse
+import os
+import time
+import warnings
+from pathlib import Path
+from statistics import geometric_mean
+
+os.environ.update(SOFTWARP_CACHE="0", POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
+
+import cases
+import numpy as np
+
+import softwarp
+
+SETTLE = 0.02  # seconds, for the previous runtime's threads to stop spinning
+
+
+class Softwarp:
+    name = "softwarp"
+
+    def prepare(self, arguments):
+        return [softwarp.to_device(x) if isinstance(x, np.ndarray) else x for x in arguments]
+
+    def build(self, path, arguments, grid, block):
+        kernel = softwarp.load(path).kernel(path.stem)
+        return lambda: kernel.launch(*arguments, grid=grid, block=block)
+
+    def read(self, buffer, like):
+        return buffer.numpy()
+
+
+class OpenCl:
+    def __init__(self, cl, device):
+        self.cl, self.name = cl, device.platform.name.replace("Portable Computing Language", "PoCL")
+        self.context = cl.Context([device])
+        self.queue = cl.CommandQueue(self.context)
+
+    def prepare(self, arguments):
+        flags = self.cl.mem_flags.COPY_HOST_PTR
+        return [
+            self.cl.Buffer(self.context, flags, hostbuf=x) if isinstance(x, np.ndarray) else x
+            for x in arguments
+        ]
+
+    def build(self, path, arguments, grid, block):
+        header = path.with_name("dialect.h").read_text()
+        source = path.read_text().replace('#include "dialect.h"', header)
+        [kernel] = self.cl.Program(self.context, source).build().all_kernels()
+        kernel.set_args(*arguments)
+        size = np.multiply(grid, block).tolist()
+        return lambda: self.cl.enqueue_nd_range_kernel(self.queue, kernel, size, block).wait()
+
+    def read(self, buffer, like):
+        self.cl.enqueue_copy(self.queue, out := np.empty_like(like), buffer)
+        return out
+
+
+def find_peers():
+    try:
+        import pyopencl as cl
+    except ImportError:
+        return []
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    devices = (device for platform in cl.get_platforms() for device in platform.get_devices())
+    return [OpenCl(cl, device) for device in devices if device.type & cl.device_type.CPU]
+
+
+def milliseconds(action, clock):
+    start = clock()
+    action()
+    return 1e3 * (clock() - start)
+
+
+def measure(runtimes, name, options):
+    """Warm and cold times, by runtime."""
+    case, launches, cold = cases.make(name, options.scale), [], []
+    for runtime in runtimes:
+        arguments, start = runtime.prepare(case.arguments()), options.clock()
+        launch = runtime.build(cases.KERNELS / f"{name}.cu", arguments, case.grid, case.block)
+        launch()
+        cold.append(1e3 * (options.clock() - start))
+        case.check(runtime.read(arguments[-1], case.expected))
+        launches.append((launch, arguments))
+    warm = [float("inf")] * len(runtimes)
+    for _ in range(options.runs):
+        for index, (launch, _) in enumerate(launches):
+            time.sleep(SETTLE)
+            warm[index] = min(warm[index], milliseconds(launch, options.clock))
+    return warm, cold
+
+
+def empty_launch(runtime):
+    """Microseconds to launch a kernel that does nothing, and wait for it."""
+    arguments = runtime.prepare([np.int32(0), *np.zeros((2, 4), np.uint8)])
+    launch = runtime.build(cases.KERNELS / "gray.cu", arguments, (1,), (32,))
+    launch()
+    batches = (
+        milliseconds(lambda: [launch() for _ in range(1000)], time.perf_counter) for _ in range(5)
+    )
+    return min(batches)
+
+
+def chart(speedups):
+    """A bar for each kernel, on a logarithmic scale around 1."""
+
+    def x(ratio):
+        return round(260 + 90 * np.log2(ratio))
+
+    height, parts = 22 * len(speedups) + 40, []
+    for ratio in (0.5, 1, 2, 4, 8):
+        parts.append(f'<path d="M{x(ratio)} 5V{height - 30}" stroke="#bbb"/>')
+        parts.append(f'<text x="{x(ratio)}" y="{height - 14}" text-anchor="middle">{ratio}x</text>')
+    for row, (name, ratio) in enumerate(sorted(speedups.items(), key=lambda item: -item[1])):
+        y, colour = 18 + 22 * row, "#2a7" if ratio >= 1 else "#d64"
+        parts.append(f'<text x="8" y="{y + 4}">{name} {ratio:.2f}x</text>')
+        parts.append(f'<path d="M{x(1)} {y}H{x(ratio)}" stroke="{colour}" stroke-width="14"/>')
+    size = f'width="600" height="{height}"'
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=cases.NAMES, help="kernels (default: all)")
+    parser.add_argument("--scale", type=float, default=1.0, help="the amount of work")
+    parser.add_argument("--runs", type=int, default=10, help="warm launches")
+    parser.add_argument("--chart", type=Path, help="write the speed-ups as an SVG file")
+    parser.add_argument(
+        "--cpu-time",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
+        help="add up the threads' time, for a busy machine",
+    )
+    options, runtimes = parser.parse_args(), [Softwarp(), *find_peers()]
+
+    def row(*cells):
+        print("|", " | ".join(cells), "|", flush=True)
+
+    row("milliseconds", *(runtime.name for runtime in runtimes), "speed-up over the best peer")
+    row("---", *["--:"] * (len(runtimes) + 1))
+    speedups, colds = {}, []
+    for name in options.names:
+        warm, cold = measure(runtimes, name, options)
+        colds.append(cold)
+        if warm[1:]:
+            speedups[name] = min(warm[1:]) / warm[0]
+        row(name, *(f"{x:.1f}" for x in warm), f"{speedups[name]:.2f}x" if speedups else "")
+    if speedups:
+        row("geometric mean", *[""] * len(runtimes), f"{geometric_mean(speedups.values()):.2f}x")
+    row(
+        "source to first result",
+        *(f"{geometric_mean(x):.0f}" for x in zip(*colds, strict=True)),
+        "",
+    )
+    row("empty launch", *(f"{empty_launch(runtime) / 1e3:.4f}" for runtime in runtimes), "")
+    if options.chart:
+        options.chart.write_text(chart(speedups))
+
+
+if __name__ == "__main__":
+    main()
