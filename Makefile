@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 C_SOURCES := $(shell find src -name '*.[ch]')
 
 .PHONY: demo test lint lock clean

@@ -20,6 +20,10 @@ static unsigned group(void) { return __gpu_block_id(0); }
 
 __gpu_kernel void no_arguments(void) {}
 
+__gpu_kernel void spin(volatile unsigned *flag) {
+    while (!*flag) {}
+}
+
 __gpu_kernel void constructed(unsigned *out) { out[0] = digits; }
 
 __gpu_kernel void remember(unsigned *out) { farewell = out; }

@@ -209,6 +209,12 @@ static void process(void) {
     CHECK(signal(SIGINT, SIG_DFL) == SIG_DFL);
 }
 
+static void abandon(void) {
+    OK(launch(queue, "spin", allocate(OL_ALLOC_TYPE_DEVICE, 1)));
+    puts("abandon");
+    exit(0);
+}
+
 static bool note_device(ol_device_handle_t device, void *unused) {
     ol_device_type_t type;
     OK(olGetDeviceInfo(device, OL_DEVICE_INFO_TYPE, sizeof type, &type));
@@ -218,7 +224,8 @@ static bool note_device(ol_device_handle_t device, void *unused) {
 
 int main(int count, char **words) {
     struct { const char *name; void (*run)(void); } scenarios[] = {
-        {"kernels", kernels}, {"queues", queues}, {"errors", errors}, {"process", process}};
+        {"kernels", kernels}, {"queues", queues}, {"errors", errors}, {"process", process},
+        {"abandon", abandon}};
     image_size = fread(image, 1, sizeof image, fopen(words[2], "rb"));
     signal(SIGINT, SIG_DFL);
     FAILS(UNINITIALIZED, olIterateDevices(note_device, NULL));

@@ -65,7 +65,7 @@ def test_kernels_from_c_on_every_device(client, kind, tmp_path):
     assert run(client, "kernels", build_image(kind, tmp_path), devices=2) == "kernels\n" * 2
 
 
-@pytest.mark.parametrize("scenario", ["queues", "errors", "process"])
+@pytest.mark.parametrize("scenario", ["queues", "errors", "process", "abandon"])
 def test_scenario(client, scenario, tmp_path):
     assert run(client, scenario, build_image("ptx", tmp_path)) == f"{scenario}\n"
 
@@ -125,6 +125,34 @@ def test_inside_a_python_process():
         LIBRARY,
     )
     assert (result.stdout, result.stderr) == ("1 40\n", "")
+
+
+def test_ctrl_c_reaches_the_python_beyond_the_library(tmp_path):
+    result = python(
+        """if True:
+        import os, signal, struct, sys, threading, time
+        from ctypes import *
+        ol, found, handles = CDLL(sys.argv[1]), [], [c_void_p() for _ in range(3)]
+        program, spin, flag = handles
+        ol.olInit()
+        ol.olIterateDevices(CFUNCTYPE(c_bool, c_void_p)(lambda d: bool(found.append(d))), None)
+        gpu, image = c_void_p(found[0]), open(sys.argv[2], "rb").read()
+        ol.olCreateProgram(gpu, image, c_size_t(len(image)), byref(program))
+        ol.olGetSymbol(program, b"spin", 0, byref(spin))
+        ol.olMemAlloc(gpu, 1, c_size_t(4), byref(flag))
+        shape = struct.pack("Q6IQ", *[1] * 7, 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            ol.olLaunchKernel(None, gpu, spin, byref(flag), c_size_t(8), shape)
+            time.sleep(0)
+        except KeyboardInterrupt:
+            print("interrupted")
+        """,
+        LIBRARY,
+        build_image("ptx", tmp_path),
+    )
+    assert (result.stdout, result.stderr) == ("interrupted\n", "")
 
 
 def test_without_softwarp_run(client):

@@ -59,6 +59,10 @@ def test_untyped_parameters_take_ints_and_floats(tmp_path):
         .version 8.0
         .target sm_80
         .address_size 64
+        .entry negate(.param .b64 out, .param .b32 value) {
+            .reg .b64 p; .reg .b32 v;
+            ld.param.b64 p, [out]; ld.param.b32 v, [value]; neg.f32 v, v; st.b32 [p], v; ret;
+        }
         .entry bits(.param .b64 out, .param .b32 value) {
             .reg .b64 p; .reg .b32 v;
             ld.param.b64 p, [out]; ld.param.b32 v, [value]; st.b32 [p], v; ret;
@@ -67,6 +71,8 @@ def test_untyped_parameters_take_ints_and_floats(tmp_path):
     for value, expected in [(1.0, 0x3F800000), (1, 1), (-1, 0xFFFFFFFF)]:
         bits.launch(out, value, grid=1, block=1)
         assert out[0] == expected
+    bits.module.kernel("negate").launch(out, 2, grid=1, block=1)
+    assert out.view(np.float32)[0] == -2
 
 
 class CSettings(ctypes.Structure):
@@ -137,6 +143,8 @@ def test_address_inside_another_array():
         ((1, 2, 0.5), "expected a pointer, not a float; pass an array"),
         ((1, 2, [1, 2]), "cannot pass a list"),
         ((1, 2, "text"), "cannot pass a str"),
+        ((1, 2, b"8 bytes!"), "cannot pass a bytes as a pointer"),
+        ((1, 2, np.complex64(1)), "expected a pointer"),
         ((1, 2, ints(8)[::2]), "argument 3 .* not contiguous; use np.ascontiguousarray"),
         ((1, 2, ints().reshape(2, 2).T), "not contiguous"),
         ((1, 2, read_only()), r"read-only; use \.copy"),

@@ -39,6 +39,8 @@ def test_wrong_names():
         kernel("sub")
     with pytest.raises(softwarp.UsageError, match="unknown check 'races'"):
         softwarp.load(SOURCE, checks=["races"])
+    with pytest.raises(softwarp.UsageError, match="the name of a file"):
+        softwarp.load(SOURCE.read_text())
 
 
 def test_variables():

@@ -60,7 +60,8 @@ class Arguments:
             return _pointer(parameter, self._borrow(value, number))
         if value is None:
             return _pointer(parameter, 0, "None")
-        if isinstance(value, bytes | ctypes.Structure) or hasattr(value, "__bytes__"):
+        is_raw = isinstance(value, ctypes.Structure) or hasattr(value, "__bytes__")
+        if is_raw and not parameter.is_pointer:
             return _sized(parameter, bytes(value), "the struct")
         raise UsageError(
             "argument",
@@ -129,7 +130,8 @@ def _numpy_scalar(parameter: "ParameterInfo", value: np.generic) -> bytes:
     if (
         value.itemsize != parameter.size
         or (kind in "biu" and wanted == "f")
-        or (is_wide_float and (wanted in "su" or parameter.is_pointer))
+        or (is_wide_float and wanted in "su")
+        or (kind not in "iu" and parameter.is_pointer)
     ):
         raise _mismatch(parameter, f"np.{value.dtype.name}")
     return value.tobytes()
@@ -147,7 +149,7 @@ def _sized(parameter: "ParameterInfo", data: bytes, given: str) -> bytes:
 
 def _integer(parameter: "ParameterInfo", value: int) -> bytes:
     """PTX does not keep a parameter's signedness, so either reading of its bits is in range."""
-    if parameter.type[0] == "f":
+    if parameter.is_float or parameter.type[0] == "f":
         return _real(parameter, value)
     if _is_struct(parameter):
         raise _mismatch(parameter, "an int")

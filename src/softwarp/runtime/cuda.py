@@ -95,7 +95,7 @@ class CudaDevice(Device):
         super().__init__("cuda", index, name, limits)
 
     def _attribute(self, name: str) -> int:
-        attribute = _driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call("cuDeviceGetAttribute", attribute, self._handle))
 
     @property
@@ -195,7 +195,11 @@ class _CudaCode(Code):
         self._function = _call("cuModuleGetFunction", module.handle, info.name.encode())
         attributes = _driver().CUfunction_attribute
         self.static_shared, self.local_size = (
-            _call("cuFuncGetAttribute", attributes[f"CU_FUNC_ATTRIBUTE_{name}"], self._function)
+            _call(
+                "cuFuncGetAttribute",
+                getattr(attributes, f"CU_FUNC_ATTRIBUTE_{name}"),
+                self._function,
+            )
             for name in ("SHARED_SIZE_BYTES", "LOCAL_SIZE_BYTES")
         )
         _call(

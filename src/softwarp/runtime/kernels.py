@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import cache, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from softwarp.runtime.device import Code, Dimensions, Launch
@@ -84,7 +85,7 @@ class Kernel:
         code = self.code(_dimensions("block", block, limits.block))
         if shared != 0 or code.static_shared > limits.shared_per_block:
             shared = self._checked_shared(code, shared)
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
             raise UsageError("argument", f"timeout must be a positive number, not {timeout!r}")
         if cooperative and math.prod(grid) > (most := code.resident_blocks(shared)):
             raise UsageError(
@@ -107,13 +108,6 @@ class Kernel:
             self._check_block(block)
             code = self._code[block] = self.module.image.code(self.name, block)
         return code
-
-    @property
-    def static_shared(self) -> int:
-        """Bytes of static shared memory. This compiles the kernel, unless that has been done."""
-        for code in list(self._code.values()):
-            return code.static_shared
-        return self.code(self.info.required_threads or (self.max_threads, 1, 1)).static_shared
 
     @property
     def max_threads(self) -> int:
