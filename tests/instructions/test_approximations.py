@@ -58,7 +58,7 @@ OTHERS = {
     "div.full.f32": (quotient, lambda x, y: 2.5 * ulp(y)),
     "rsqrt.approx.f64": (lambda x: 1 / sqrt(x) if x else quotient(1.0, x), lambda x, y: 2**-51 * y),
     "tanh.approx.f16": (math.tanh, lambda x, y: 2**-10.987),
-    "tanh.approx.bf16": (math.tanh, lambda x, y: 2**-8),
+    "tanh.approx.bf16": (math.tanh, lambda x, y: 1.01 * 2**-8),  # an H100 just passes 2^-8
     "ex2.approx.f16": (exp2, lambda x, y: max(2**-9.9 * y, 2**-24)),
     "ex2.approx.bf16": (exp2, lambda x, y: 2**-7 * y),
 }

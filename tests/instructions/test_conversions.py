@@ -95,15 +95,20 @@ def float_to_integer_model(words):
 
 
 def to_float_model(words):
-    """For one element. `.ftz` concerns only f32."""
+    """For one element. `.ftz` concerns only f32, and on an H100 no conversion to f16."""
     target, source = (type.removesuffix("x2") for type in words[-2:])
-    flushes = {type: "ftz" in words and type == "f32" for type in (target, source)}
+    ftz = "ftz" in words and target != "f16"
+    flushes = {type: ftz and type == "f32" for type in (target, source)}
     mode = mode_of(words)
 
     def model(a):
         x = a if is_integer(source) else value(a, source, flushes[source])
         if mode == "rna" and math.isnan(x):  # what ptxas 13 computes for constants
             return (a >> 13) - ("satfinite" in words) << 13
+        if source == "f64" and "16" in target and math.isnan(x) and "sat" not in words:
+            fraction = LAYOUTS[target].fraction
+            quiet = rounded(math.inf, target) + 2 ** (fraction - 1)
+            return a >> 63 << 15 | quiet | a % 2**52 >> (52 - fraction)
         if words[1] in TO_WHOLE and math.isfinite(x):
             x = math.copysign(TO_WHOLE[words[1]](x), x)
         bits = rounded(clamped(x, words), target, mode, flushes[target], "satfinite" in words)

@@ -3,7 +3,15 @@
 import math
 
 from instructions.cases import Case
-from instructions.exact import LAYOUTS, arithmetic_case, around, scalar_model, spellings, value
+from instructions.exact import (
+    LAYOUTS,
+    any_nan_case,
+    arithmetic_case,
+    around,
+    scalar_model,
+    spellings,
+    value,
+)
 from instructions.harness import suite
 from instructions.operands import one_of
 
@@ -17,7 +25,6 @@ FORMS = [
     *spellings("abs neg min max", "f64"),
     *spellings("abs neg", "ftz?", "f32"),
     *spellings("min max", "ftz?", "NaN?", "xorsign.abs?", "f32"),
-    "rcp.rn.ftz.f64",
 ]
 
 # Products and quotients of these two fall just either side of the smallest normal number.
@@ -63,6 +70,7 @@ def chain_case(first):
 CASES = [
     *map(chain_case, ("mul.rn.f32", "mul.rn.ftz.f32")),
     *map(arithmetic_case, FORMS),
+    any_nan_case("rcp.rn.ftz.f64", "f64", ["f64"], scalar_model("rcp.rn.f64")),  # as on an H100
     *(
         arithmetic_case(form, inputs)
         for opcode, inputs in AT_THE_BRINK.items()

@@ -39,7 +39,7 @@ def out_of_bounds_case(form):
     kind = packed("marked pair", kind, 2) if "x2" in type else kind
 
     def model(a, b, c):
-        return 0 if 0x7FF7 in (a, b) else fma(a, b, c)
+        return 0 if {a, b} & {0x7FF7, 0xFFF7} else fma(a, b, c)
 
     return Case(form, type, [kind] * 3, elementwise(model, type))
 

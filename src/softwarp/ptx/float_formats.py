@@ -205,6 +205,15 @@ def encode_flushed(b: Builder, value: Value, format: Format, mode: str = "rn") -
     return flush_result(b, bits, doubled, format)
 
 
+def shorten_nan(b: Builder, value: Value, format: Format) -> Value:
+    """The quiet NaN of `format` with the sign and the leading payload of a `double` one."""
+    bits, storage = as_bits(b, value), format.storage
+    sign = b.and_(b.resize(b.lshr(bits, F64.bits - storage.bits), storage), format.sign)
+    leading = b.resize(b.lshr(bits, DOUBLE.fraction_bits - format.fraction_bits), storage)
+    payload = b.and_(leading, format.smallest_normal - 1)
+    return b.or_(b.or_(sign, payload), format.infinity | format.smallest_normal >> 1)
+
+
 def round_to_tf32(b: Builder, value: Value, mode: str, finite: bool) -> Value:
     """The bits of a `float` with ten bits of fraction.
 

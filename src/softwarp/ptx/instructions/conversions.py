@@ -11,11 +11,13 @@ from softwarp.ptx.float_formats import (
     encode,
     encode_flushed,
     encode_integer,
+    is_nan,
     join,
     limit_to_finite,
     relu,
     round_to_tf32,
     saturate,
+    shorten_nan,
     truncate_to_integer,
 )
 from softwarp.ptx.operation import Operation
@@ -30,9 +32,9 @@ table = Table("Conversion", pure=True, frnd="rn rz rm rp", irnd=" ".join(_TO_WHO
 
 
 def _read_numbers(op: Operation, name: str = "a") -> list[Value]:
-    """`.ftz` concerns f32 alone, as a source or as a result."""
+    """`.ftz` concerns f32 alone. Despite the ISA, an H100 ignores it on the way to f16."""
     type = op["atype"]
-    ftz = bool(op["ftz"]) and type == "f32"
+    ftz = bool(op["ftz"]) and type == "f32" and op["dtype"] != "f16"
     return decode_all(op.builder, op.read(name, type, wide=True), type, ftz)
 
 
@@ -94,7 +96,10 @@ def _float_from_float(op: Operation) -> None:
     if op["sat"]:
         value = saturate(b, value)
     narrow = encode_flushed if op["ftz"] and target == "f32" != op["atype"] else encode
-    _write(op, narrow(b, value, FORMATS[target], op["frnd"] or "rn"))
+    bits = narrow(b, value, FORMATS[target], op["frnd"] or "rn")
+    if op["atype"] == "f64" and bits_of(target) == 16:
+        bits = b.select(is_nan(b, value), shorten_nan(b, value, FORMATS[target]), bits)
+    _write(op, bits)
 
 
 @table.row(

@@ -61,11 +61,16 @@ def _arithmetic(op: Operation) -> None:
     _calculate(op, "fma" if op.opcode == "mad" else op.opcode, *_sources(op))
 
 
-@table.row("rcp.rnd{.ftz}.type d, a", type="f32 f64")
-@table.row("rcp.approx{.ftz}.type d, a", type="f32")
+@table.row("rcp.rnd{.ftz}.type d, a", "rcp.approx{.ftz}.type d, a", type="f32")
 def _reciprocal(op: Operation) -> None:
     (x,) = _sources(op)
     _calculate(op, "div", constant(x.type, 1), x)
+
+
+@table.row("rcp.rnd{.ftz}.type d, a", type="f64")
+def _double_reciprocal(op: Operation) -> None:
+    """The ISA has no `.ftz` here. `ptxas` accepts it, and it has no effect."""
+    op.write("d", rounded(op.builder, "div", op["rnd"], constant(F64, 1), op.read("a")))
 
 
 @table.row("div.approx{.ftz}.type d, a, b", type="f32")

@@ -24,7 +24,7 @@ table = Table(
 )
 
 _HALVES, _BFLOATS = "f16 f16x2", "bf16 bf16x2"
-# What a tensor copy fills in beyond the tensor's bounds, in both formats.
+# What a tensor copy fills in beyond the tensor's bounds, in both formats. Its sign is ignored.
 _OUT_OF_BOUNDS_NAN = 0x7FF7
 
 
@@ -75,7 +75,8 @@ def _fma_in_bounds(op: Operation) -> None:
     b, results = op.builder, _calculate(op)
     for factor in op.read_all("a b"):
         for i, bits in enumerate(split(b, factor, len(results))):
-            results[i] = b.select(b.icmp("eq", bits, _OUT_OF_BOUNDS_NAN), 0, results[i])
+            is_outside = b.icmp("eq", b.and_(bits, 0x7FFF), _OUT_OF_BOUNDS_NAN)
+            results[i] = b.select(is_outside, 0, results[i])
     op.write("d", join(b, results))
 
 
