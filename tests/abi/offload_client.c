@@ -209,6 +209,9 @@ static void process(void) {
     CHECK(signal(SIGINT, SIG_DFL) == SIG_DFL);
 }
 
+// Handlers like this one run after the static destructors of whatever was loaded later.
+static void clean_up_late(void) { OK(olDestroyProgram(program)); }
+
 static void abandon(void) {
     OK(launch(queue, "spin", allocate(OL_ALLOC_TYPE_DEVICE, 1)));
     puts("abandon");
@@ -229,6 +232,7 @@ int main(int count, char **words) {
     image_size = fread(image, 1, sizeof image, fopen(words[2], "rb"));
     signal(SIGINT, SIG_DFL);
     FAILS(UNINITIALIZED, olIterateDevices(note_device, NULL));
+    if (!strcmp(words[1], "abandon")) atexit(clean_up_late);
     OK(olInit());
     OK(olIterateDevices(note_device, NULL));
     for (int index = 0; index < gpu_count; index++) {

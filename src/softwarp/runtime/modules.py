@@ -100,10 +100,11 @@ class Module:
         self._release = weakref.finalize(self, _abandon, self._image.variables.values())
         self._release.atexit = False
         self._run_structors("init")
-        if _STRUCTOR_KERNELS["fini"] in self.program.kernels:
+        self._has_destructors = _STRUCTOR_KERNELS["fini"] in self.program.kernels
+        if self._has_destructors:
             # Compile it now, since in a C program LLVM may be gone by the time of exit.
             self.kernel(_STRUCTOR_KERNELS["fini"]).code((1, 1, 1))
-            atexit.register(self.close)
+            atexit.register(self._destruct)
 
     def __repr__(self) -> str:
         return f"<softwarp.Module on {self.device.name}: {_listing(self.kernels)}>"
@@ -156,16 +157,19 @@ class Module:
 
     def close(self) -> None:
         """Run the destructors and free the variables. Work that is queued still runs."""
-        if self._image is None:
-            return
-        atexit.unregister(self.close)
         try:
-            self._run_structors("fini")
+            self._destruct()
         finally:
             self._image = None
             self._release()
             for shapes in self.code.values():
                 shapes.clear()
+
+    def _destruct(self) -> None:
+        if self._has_destructors:
+            self._has_destructors = False
+            atexit.unregister(self._destruct)
+            self._run_structors("fini")
 
     def _run_structors(self, stage: str) -> None:
         """Hand the kernel its functions, which are in variables named ``..._PRIORITY``."""

@@ -167,14 +167,11 @@ def _forget_work() -> None:
 
 
 def _wind_down() -> None:
-    """Give work in flight a moment to finish, and start no more after that."""
+    """Give work in flight a moment to finish. What is left ends with the process."""
     deadline = time.monotonic() + EXIT_GRACE_SECONDS
     for queue in all_queues():
         if not queue.is_current():
             queue.reach(queue._submitted, deadline - time.monotonic())
-    for queue in all_queues():
-        with queue._arrival:
-            queue._pending.clear()
 
 
 os.register_at_fork(after_in_child=_forget_work)

@@ -12,6 +12,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <wchar.h>
 
 #define PYTHON_FUNCTIONS(X)                                                                      \
@@ -43,7 +45,7 @@ static struct {
     atomic_int interrupted;
 } connection;
 
-static bool have_python;
+static bool have_python, started_python;
 
 static bool complain(const char *problem, const char *detail) {
     fprintf(stderr, "softwarp: %s%s\n", problem, detail);
@@ -81,7 +83,20 @@ static void after_fork_in_child(void) { after_fork(PyOS_AfterFork_Child); }
 
 /* The interpreter is never finalized: the program's own destructors may still call it. */
 static void finish(void) {
-    if (connection.finish && Py_IsInitialized()) connection.finish();
+    if (started_python && connection.finish && Py_IsInitialized()) connection.finish();
+}
+
+/* glibc's, for C++'s thread_local. `exit` runs the calling thread's before any other handler. */
+int __cxa_thread_atexit_impl(void (*destructor)(void *), void *argument, void *library);
+extern void *__dso_handle;
+
+static void finish_early(void *unused) { finish(); }
+
+/* By the time of an atexit handler, LLVM has destroyed its static objects, and Python must
+ * already know to leave it alone. */
+__attribute__((constructor)) static void finish_before_static_destructors(void) {
+    if (syscall(SYS_gettid) != getpid()) return;
+    __cxa_thread_atexit_impl(finish_early, NULL, &__dso_handle);
 }
 
 static void start_python(const char *executable) {
@@ -97,7 +112,8 @@ static void start_python(const char *executable) {
                        "    s.signal(s.SIGINT, s.SIG_DFL)\n");
     PyEval_SaveThread();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-    atexit(finish);
+    started_python = true;
+    atexit(finish); /* for an exit from another thread */
 }
 
 static bool find_or_start_python(void) {
@@ -122,9 +138,6 @@ static void set_up(void) { have_python = find_or_start_python(); }
 /* A thread that Python did not start would get a fresh state for each call, and lose its
  * thread-local values. This keeps one until the thread ends. glibc runs such a destructor while
  * the thread's pthread keys, one of which is Python's, still have their values. */
-int __cxa_thread_atexit_impl(void (*destructor)(void *), void *argument, void *library);
-extern void *__dso_handle;
-
 static void drop_thread_state(void *state) {
     if (!Py_IsInitialized() || PyGILState_Check()) return;
     PyEval_RestoreThread(state);
