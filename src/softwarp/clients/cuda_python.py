@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from softwarp.compiler.images import pack_ptx
+from softwarp.compiler.images import PACKED_IDENTITY, pack_ptx
 
 
 def _text(ptx: bytes) -> str:
@@ -19,6 +19,10 @@ def _text(ptx: bytes) -> str:
 def _contents(code: Any) -> bytes:
     """An `ObjectCode` holds either its bytes or a path."""
     return Path(code.code).read_bytes() if isinstance(code.code, str | Path) else bytes(code.code)
+
+
+def _is_packed(code: Any) -> bool:
+    return _contents(code).startswith(PACKED_IDENTITY)
 
 
 def adapt_nvrtc(nvrtc: Any) -> None:
@@ -70,31 +74,42 @@ def adapt_core(core: Any) -> None:
             result = super().compile(target_type, *arguments, **keywords)  # to report errors
             return as_cubin([self._ptx if isinstance(self._ptx, str) else _text(self._ptx)], result)
 
+    def texts(code: Any) -> list[str]:
+        from softwarp.abi.cuda.images import linked_input
+
+        return [unit.text for unit in linked_input(_contents(code), code.name)]
+
     class Linker(real_linker):  # type: ignore[misc,valid-type]
+        """The real link still runs, for its errors and its log."""
+
         def __init__(self, *inputs: Any, options: Any = None) -> None:
-            super().__init__(*inputs, options=options)
-            self._inputs, self._given = inputs, options
+            self._inputs = [part for code in inputs for part in unpacked(code)]
+            self._given = options
+            super().__init__(*self._inputs, options=options)
 
         def link(self, target_type: Any) -> Any:
-            """The real link still runs, for its errors and its log."""
             result = super().link(target_type)
-            if target_type != "cubin" or self.which_backend() != "nvJitLink":
-                return result  # cuLink is ours
-            return as_cubin([*self._optimized(), *self._plain()], result)
+            if target_type != "cubin" or _is_packed(result):  # then it came from our cuLink
+                return result
+            return as_cubin(self._texts(), result)
 
-        def _optimized(self) -> list[str]:
-            inputs = [code for code in self._inputs if code.code_type == "ltoir"]
-            if not inputs:
-                return []
-            linker = real_linker(*inputs, options=replace(self._given, ptx=True))
-            return [_text(linker.link("ptx").code)]
+        def _texts(self) -> list[str]:
+            lto = [code for code in self._inputs if code.code_type == "ltoir"]
+            others = [code for code in self._inputs if code.code_type != "ltoir"]
+            plain = [text for code in others for text in texts(code)]
+            if not lto:
+                return plain
+            if any(".extern .func" in text for text in plain):
+                # Optimizing `lto` alone would drop what only the others call. With line
+                # information a cubin keeps all its PTX, though not the lines of the source.
+                options = replace(self._given, lineinfo=True)
+                return texts(real_linker(*self._inputs, options=options).link("cubin"))
+            optimized = real_linker(*lto, options=replace(self._given, ptx=True)).link("ptx")
+            return [_text(optimized.code), *plain]
 
-        def _plain(self) -> list[str]:
-            from softwarp.abi.cuda.images import linked_input
-
-            inputs = [code for code in self._inputs if code.code_type != "ltoir"]
-            return [
-                unit.text for code in inputs for unit in linked_input(_contents(code), code.name)
-            ]
+    def unpacked(code: Any) -> list[Any]:
+        if getattr(code, "code_type", None) != "cubin" or not _is_packed(code):
+            return [code]
+        return [core.ObjectCode.from_ptx(text.encode(), name=code.name) for text in texts(code)]
 
     core.Program, core.Linker = Program, Linker

@@ -24,7 +24,7 @@ ADAPTERS = {
     "cuda.core": "cuda_python.adapt_core",
     "pycuda.compiler": "pycuda.adapt",
     "tinygrad.helpers": "tinygrad.adapt_cache",
-    "tinygrad.runtime.ops_cuda": "tinygrad.adapt_nvrtc",
+    "tinygrad.runtime.support.compiler_cuda": "tinygrad.adapt_nvrtc",
     "triton": "triton.adapt",
 }
 

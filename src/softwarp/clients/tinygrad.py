@@ -1,6 +1,5 @@
 """tinygrad sends PTX already. It gets a cache of its own, and NVRTC if it has found none."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,11 @@ def adapt_cache(helpers: Any) -> None:
     helpers._db_connection = None
 
 
-def adapt_nvrtc(device: Any) -> None:
+def adapt_nvrtc(compilers: Any) -> None:
     from cuda import pathfinder
-    from tinygrad.runtime.autogen import nvrtc
-    from tinygrad.runtime.support import compiler_cuda
 
-    if "nvrtc" not in nvrtc.dll._loaded_:
-        path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
-        nvrtc.dll.__init__("nvrtc", path)
-        headers = pathfinder.find_nvidia_header_directory("cudart")
-        if headers and not os.environ.get("CUDA_PATH"):
-            compiler_cuda.CUDA_PATH = str(Path(headers).parent)
+    library = compilers.nvrtc.dll
+    if "nvrtc" not in library._loaded_:
+        library.__init__("nvrtc", pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        if not compilers.CUDA_PATH and (found := pathfinder.find_nvidia_header_directory("cudart")):
+            compilers.CUDA_PATH = str(Path(found).parent)

@@ -17,7 +17,8 @@ _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD = 0x2000, 0x8000
 _NEWEST_ARCH = 89
 
-_ELF_IDENTITY = struct.pack("<4s3B9xHHI", ELF_MAGIC, 2, 1, 1, 2, 190, 1)  # 64 bits, for EM_CUDA
+# How `pack_ptx` starts: 64 bits, for EM_CUDA, but with none of the OS ABIs of a real cubin.
+PACKED_IDENTITY = struct.pack("<4s3B9xHHI", ELF_MAGIC, 2, 1, 1, 2, 190, 1)
 _ELF_HEADER = struct.Struct("<24s16xQ4xH4xHHH")  # where the sections are, sizes, counts
 _ELF_SECTION = struct.Struct("<II16xQQ24x")  # name, type, offset, size
 _PROGRAM_BITS, _STRING_TABLE = 1, 3
@@ -74,7 +75,7 @@ def pack_ptx(texts: Iterable[str]) -> bytes:
         (names.index(b"__nv_relfatbin"), _PROGRAM_BITS, start, len(fatbins)),
     ]
     sizes = _ELF_HEADER.size, _ELF_SECTION.size, len(sections)
-    header = _ELF_HEADER.pack(_ELF_IDENTITY, start + len(fatbins), *sizes, 1)
+    header = _ELF_HEADER.pack(PACKED_IDENTITY, start + len(fatbins), *sizes, 1)
     return header + names + fatbins + b"".join(_ELF_SECTION.pack(*row) for row in sections)
 
 
@@ -91,8 +92,9 @@ def _from_elf(data: bytes) -> Iterator[bytes]:
         header = headers.get(name)
         return data[header["sh_offset"] :][: header["sh_size"]] if header else b""
 
-    if lines := contents(".nv_debug_ptx_txt"):
-        yield lines.replace(b"\0", b"\n")
+    for name in headers:
+        if name.startswith(".nv_debug_ptx_txt"):  # a linked cubin has one for each input
+            yield contents(name).replace(b"\0", b"\n")
     yield from _from_fatbins(contents("__nv_relfatbin") or contents(".nv_fatbin"))
 
 

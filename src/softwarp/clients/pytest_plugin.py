@@ -1,0 +1,95 @@
+"""`pytest --softwarp` runs a suite's GPU code on the software GPU.
+
+With `--softwarp-check`, a finding fails the test that launched the kernel. Every pytest loads
+this file, so it imports the rest of softwarp only when asked to.
+"""
+
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Generator
+
+import pytest
+
+from softwarp.errors import Error
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("softwarp")
+    group.addoption("--softwarp", action="store_true", help="run GPU code on the software GPU")
+    group.addoption(
+        "--softwarp-check",
+        action="append",
+        metavar="NAME",
+        help="fail the tests whose kernels have a finding of memory, race, init, sync or all",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest may import a GPU library, and then it is too late."""
+    _install(early_config.known_args_namespace)
+
+
+def _install(options: Namespace) -> None:
+    if not (options.softwarp or options.softwarp_check):
+        return
+    from softwarp.clients.installation import install
+    from softwarp.runtime import checking
+
+    try:
+        if checks := checking.parse_checks(options.softwarp_check or ()):
+            os.environ[checking.CHECKS_VARIABLE] = ",".join(sorted(checks))
+        install()
+    except Error as error:
+        raise pytest.UsageError(f"softwarp: {error}") from error
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    _install(config.option)  # a worker of pytest-xdist has its options only now
+    if config.option.softwarp_check:
+        config.pluginmanager.register(watcher := _Watcher())
+        config.add_cleanup(watcher.journal.close)
+
+
+class _Watcher:
+    """Each process that runs tests has a journal of its own, which its children write to as well."""
+
+    def __init__(self) -> None:
+        from softwarp.runtime import checking
+
+        self.journal = tempfile.NamedTemporaryFile("r", prefix="softwarp-")  # noqa: SIM115
+        os.environ[checking.JOURNAL_VARIABLE] = self.journal.name
+
+    def _findings(self) -> str:
+        """Those since the last call, once the work that is queued has finished."""
+        from softwarp.runtime.checking import read_journal
+        from softwarp.runtime.queues import all_queues
+
+        for end in [queue.mark() for queue in all_queues()]:
+            end.queue.reach(end.position)
+        return "\n".join(str(entry["message"]) for entry in read_journal(self.journal.readlines()))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        try:
+            result = yield
+        except BaseException as error:
+            if not isinstance(error, KeyboardInterrupt) and (text := self._findings()):
+                error.add_note(text)
+            raise
+        if text := self._findings():
+            pytest.fail(text, pytrace=False)
+        return result
+
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self,
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """A test module may launch kernels as it is imported."""
+        report = yield
+        if report.passed and (text := self._findings()):
+            report.outcome, report.longrepr = "failed", text
+        return report
