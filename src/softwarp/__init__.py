@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from softwarp.runtime.modules import Module, load
     from softwarp.runtime.platforms import devices
     from softwarp.runtime.queues import Event, Queue
+    from softwarp.runtime.textures import Texture
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ __all__ = [
     "KernelError",
     "Module",
     "Queue",
+    "Texture",
     "UsageError",
     "devices",
     "install",
@@ -43,6 +45,7 @@ _HOMES = {
     "Kernel": "runtime.kernels",
     "Module": "runtime.modules",
     "Queue": "runtime.queues",
+    "Texture": "runtime.textures",
     "UsageError": "runtime.errors",
     "devices": "runtime.platforms",
     "install": "clients.installation",

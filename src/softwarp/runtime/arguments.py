@@ -11,6 +11,7 @@ from softwarp.runtime.arrays import DeviceArray, in_place
 from softwarp.runtime.device import Device
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.memory import Allocation
+from softwarp.runtime.textures import Texture
 
 if TYPE_CHECKING:
     from softwarp.ptx import KernelInfo, ParameterInfo
@@ -58,6 +59,9 @@ class Arguments:
             return _real(parameter, value)
         if hasattr(value, "__dlpack__"):
             return _pointer(parameter, self._borrow(value, number))
+        if isinstance(value, Texture):
+            self._use(value.array)
+            return _pointer(parameter, value.handle, "a texture")
         if value is None:
             return _pointer(parameter, 0, "None")
         is_raw = isinstance(value, ctypes.Structure) or hasattr(value, "__bytes__")

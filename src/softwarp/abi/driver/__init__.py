@@ -1,6 +1,27 @@
 """libcuda.so.1: the CUDA driver API, as a face on `softwarp.abi.cuda`."""
 
-from softwarp.abi.driver import devices, graphs, memory, modules, nodes, streams, transfers
+from softwarp.abi.driver import (
+    devices,
+    graphs,
+    memory,
+    modules,
+    nodes,
+    old_launches,
+    streams,
+    textures,
+    transfers,
+)
 from softwarp.abi.driver.entries import library
 
-__all__ = ["devices", "graphs", "library", "memory", "modules", "nodes", "streams", "transfers"]
+__all__ = [
+    "devices",
+    "graphs",
+    "library",
+    "memory",
+    "modules",
+    "nodes",
+    "old_launches",
+    "streams",
+    "textures",
+    "transfers",
+]

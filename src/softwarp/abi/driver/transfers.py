@@ -2,9 +2,10 @@
 
 from softwarp.abi.bridge import Pointer, Size, UInt
 from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.arrays import ARRAYS
 from softwarp.abi.cuda.memory import MemoryType
 from softwarp.abi.cuda.pointers import struct_at, words_at
-from softwarp.abi.cuda.status import require, unsupported
+from softwarp.abi.cuda.status import require
 from softwarp.abi.cuda.transfers import Copy, Fill, Place
 from softwarp.abi.driver.entries import entry, named, register
 from softwarp.abi.driver.structs import Copy2D, Copy3D, Place2D, Place3D
@@ -93,7 +94,7 @@ def _place(given: Place2D | Place3D) -> Place:
     require(given.type in tuple(MemoryType), f"{given.type} is not a type of memory")
     kind = MemoryType(given.type)
     if kind == MemoryType.ARRAY:
-        raise unsupported("arrays")
+        return ARRAYS[given.array].place(given.x, given.y, getattr(given, "z", 0))
     address = given.host if kind == _HOST else given.device
     rows, z = (given.rows, given.z) if isinstance(given, Place3D) else (0, 0)
     return Place(address, kind, given.pitch, rows, given.x, given.y, z)

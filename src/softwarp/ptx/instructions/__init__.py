@@ -16,6 +16,8 @@ from softwarp.ptx.instructions import (  # noqa: F401
     memory,
     mma,
     moves,
+    surfaces,
+    textures,
     video,
     warp,
     wmma,
