@@ -16,6 +16,8 @@ LIBRARIES = [
     (BRIDGE, "bridge.c", None),
     ("libLLVMOffload.so.22.1", "offload.c", "VERS1.0"),
     ("libcuda.so.1", "cuda.c", None),
+    ("libcudart.so.12", "cudart12.c", "libcudart.so.12"),
+    ("libcudart.so.13", "cudart13.c", "libcudart.so.13"),  # the last one is also libcudart.so
 ]
 
 

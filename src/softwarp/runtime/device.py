@@ -39,6 +39,8 @@ class LoadOptions(NamedTuple):
     checks: frozenset[str] = frozenset()
     cpu: str | None = None
     output: Callable[[bytes], None] = _print  # takes what the kernels print
+    # Variables that several loads of one program share. The first replaces each None.
+    managed: dict[str, Allocation | None] | None = None
 
 
 class Launch(NamedTuple):

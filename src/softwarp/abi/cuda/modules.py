@@ -25,6 +25,8 @@ MODULES: Handles["Module"] = handle_table("module")
 LIBRARIES: Handles["Library"] = handle_table("library")
 FUNCTIONS: Handles["Function | LibraryKernel"] = handle_table("kernel")
 
+Managed = dict[str, Allocation | None]  # as in `LoadOptions`
+
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2  # keys in a launch's `extra`
 _LAUNCHES_BLOCK = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
 
@@ -46,9 +48,12 @@ class Attribute(IntEnum):
 
 
 class Module:
-    def __init__(self, context: Context, units: Sequence[Ptx]) -> None:
-        self.context = context
-        self.loaded = modules.Module(units, context.device, load_options())
+    def __init__(
+        self, context: Context, units: Sequence[Ptx], managed: Managed | None = None
+    ) -> None:
+        self.context, self.managed = context, managed
+        options = load_options()._replace(managed=managed)
+        self.loaded = modules.Module(units, context.device, options)
         self._functions: dict[str, Function] = {}
         self.handle = MODULES.add(self)
         context.resources[self] = None
@@ -177,8 +182,8 @@ class Function:
 class Library:
     """Code that belongs to no context. It is loaded into each one that uses it."""
 
-    def __init__(self, units: Sequence[Ptx]) -> None:
-        self.units = units
+    def __init__(self, units: Sequence[Ptx], managed: Managed | None = None) -> None:
+        self.units, self._managed = units, managed
         self._modules: dict[Context, Module] = {}
         self._kernels: dict[str, LibraryKernel] = {}
         self.kernel_names = self.module(contexts.top() or contexts.primary(0)).loaded.kernels
@@ -187,7 +192,7 @@ class Library:
     def module(self, context: Context) -> Module:
         module = self._modules.get(context)
         if module is None or not module.is_live:
-            module = self._modules[context] = Module(context, self.units)
+            module = self._modules[context] = Module(context, self.units, self._managed)
         return module
 
     def kernel(self, name: str) -> "LibraryKernel":

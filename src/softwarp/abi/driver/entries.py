@@ -17,7 +17,7 @@ initialized = threading.Event()
 
 
 def register(function: Entry, name: str) -> None:
-    per_thread = _with_per_thread_stream(function)
+    per_thread = with_per_thread_stream(function)
     library.functions |= {name: function, f"{name}_ptsz": per_thread, f"{name}_ptds": per_thread}
 
 
@@ -41,7 +41,7 @@ def with_v2(function: _Entry) -> _Entry:
     return named(f"{function.__name__}_v2")(function)
 
 
-def _with_per_thread_stream(function: Entry) -> Entry:
+def with_per_thread_stream(function: Entry) -> Entry:
     @wraps(function)
     def call(*arguments: object) -> int | None:
         THREAD.default_stream = PER_THREAD_STREAM

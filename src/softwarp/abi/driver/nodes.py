@@ -165,7 +165,7 @@ def add_node(out: int, graph: int, dependencies: int, count: int, operation: Ope
     put(checked(out), GRAPHS[graph].add(operation, nodes).handle)
 
 
-def _replace(node: Node, operation: Operation) -> None:
+def replace_operation(node: Node, operation: Operation) -> None:
     if isinstance(operation, Launch) and isinstance(node.operation, Launch):
         operation = replace(operation, cooperative=node.operation.cooperative)
     node.replace(operation)
@@ -181,10 +181,10 @@ def _define(node_kind: NodeKind, kind: _Kind, suffix: str = "") -> None:
         put_bytes(out, kind.write(node, node.operation))
 
     def change(node: Pointer, given: Pointer) -> None:
-        _replace(NODES[node], kind.read(given))
+        replace_operation(NODES[node], kind.read(given))
 
     def change_instance(instance: Pointer, node: Pointer, given: Pointer) -> None:
-        _replace(INSTANCES[instance].node(NODES[node]), kind.read(given))
+        replace_operation(INSTANCES[instance].node(NODES[node]), kind.read(given))
 
     noun = "Params" if kind.noun == "Graph" else kind.noun
     register(add, f"cuGraphAdd{kind.name}Node{suffix}")
@@ -214,7 +214,7 @@ def _start(parameters: int, kind: int) -> int:
     return parameters + _UNION * (2 if kind == NodeKind.MEMCPY else 1)
 
 
-def _read_any(parameters: int) -> Operation:
+def read_any(parameters: int) -> Operation:
     kind = int_at(parameters)
     start = _start(parameters, kind)
     if kind == NodeKind.EMPTY:
@@ -231,7 +231,7 @@ def _read_any(parameters: int) -> Operation:
 def cuGraphAddNode(
     out: Pointer, graph: Pointer, nodes: Pointer, count: Size, parameters: Pointer
 ) -> None:
-    add_node(out, graph, nodes, count, _read_any(parameters))
+    add_node(out, graph, nodes, count, read_any(parameters))
 
 
 @named("cuGraphAddNode_v3")
@@ -243,12 +243,12 @@ def cuGraphAddNode_v2(
 
 @named("cuGraphNodeSetParams_v2")
 def cuGraphNodeSetParams(node: Pointer, parameters: Pointer) -> None:
-    _replace(NODES[node], _read_any(parameters))
+    replace_operation(NODES[node], read_any(parameters))
 
 
 @entry
 def cuGraphExecNodeSetParams(instance: Pointer, node: Pointer, parameters: Pointer) -> None:
-    _replace(INSTANCES[instance].node(NODES[node]), _read_any(parameters))
+    replace_operation(INSTANCES[instance].node(NODES[node]), read_any(parameters))
 
 
 @entry

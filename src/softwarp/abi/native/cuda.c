@@ -1,7 +1,13 @@
 /* The exports of libcuda.so.1. ../driver implements them, except for those at the end. */
+#define _GNU_SOURCE
 #include "bridge.h"
 
+#include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NOT_SUPPORTED = 801 };
@@ -54,9 +60,31 @@ int cuGetProcAddress(const char *name, void **function, int version, uint64_t fl
     return status || *function ? status : NOT_FOUND;
 }
 
+/* Only NVIDIA's own code asks for a private table. Its compilers do without, and its runtime
+ * cannot. A library may not need its runtime, so that is mentioned only if the program fails. */
+static void blame_static_runtime(void *caller) {
+    static atomic_flag told_at_once = ATOMIC_FLAG_INIT;
+    Dl_info found;
+    struct link_map *object;
+    if (!dladdr1(caller, &found, (void **)&object, RTLD_DL_LINKMAP)) return;
+    const char *name = found.dli_fname, *notes = getenv("SOFTWARP_NOTES");
+    if (strstr(name, "nvrtc") || strstr(name, "nvJitLink") || strstr(name, "nvvm")) return;
+    const char *advice = "has NVIDIA's CUDA runtime in it, which needs NVIDIA's driver; "
+                         "link it with `nvcc -cudart=shared`";
+    FILE *file;
+    if (!*object->l_name) {
+        if (!atomic_flag_test_and_set(&told_at_once))
+            fprintf(stderr, "softwarp: %s %s\n", name, advice);
+    } else if (notes && (file = fopen(notes, "a"))) {
+        fprintf(file, "%s %s\n", name, advice);
+        fclose(file);
+    }
+}
+
 /* The driver's private tables. NVRTC asks for one and does without, so Python is left alone. */
 int cuGetExportTable(const void **table, const void *id) {
     (void)id;
+    blame_static_runtime(__builtin_return_address(0));
     if (table) *table = NULL;
     return NOT_SUPPORTED;
 }

@@ -1,0 +1,147 @@
+"""Errors, versions, the current device, and streams and events with no flags."""
+
+import ctypes
+
+from softwarp.abi import driver
+from softwarp.abi.bridge import Int, Pointer, Size, UInt
+from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.contexts import PER_THREAD_STREAM, THREAD, current
+from softwarp.abi.cuda.pointers import checked, ints_at, lasting_text, put_bytes, put_int
+from softwarp.abi.cuda.status import CudaError, Status, require
+from softwarp.abi.cudart import errors
+from softwarp.abi.cudart.entries import entry, library, primary, thread
+from softwarp.abi.cudart.properties import properties
+from softwarp.abi.environment import LIBRARY_FOLDER
+
+_MAP_HOST = 8  # a device's flag that is always set
+_FLAGS_ARE_VALID = 1
+
+
+@library.entry
+def cudaGetErrorName(code: Int) -> int:
+    return lasting_text(errors.name_of(code))
+
+
+@library.entry
+def cudaGetErrorString(code: Int) -> int:
+    return lasting_text(errors.description_of(code))
+
+
+@library.entry
+def cudaPeekAtLastError() -> int:
+    context = contexts.top()
+    return (context and context.seen_fault) or thread.last_error
+
+
+@library.entry
+def cudaGetLastError() -> int:
+    code, thread.last_error = cudaPeekAtLastError(), 0
+    return code
+
+
+@library.entry
+def cudaRuntimeGetVersion(out: Pointer) -> None:
+    put_int(out, contexts.VERSION)
+
+
+library.functions["cudaDriverGetVersion"] = cudaRuntimeGetVersion
+
+
+@library.entry
+def cudaGetDeviceCount(out: Pointer) -> None:
+    driver.devices.cuInit(0)
+    driver.devices.cuDeviceGetCount(out)
+
+
+@library.entry
+def cudaGetDeviceProperties(out: Pointer, ordinal: Int) -> None:
+    put_bytes(out, properties(contexts.device(ordinal), 13))
+
+
+@library.entry
+def cudaChooseDevice(out: Pointer, wanted: Pointer) -> None:
+    """They are all alike."""
+    checked(wanted)
+    put_int(out, 0)
+
+
+@library.entry
+def cudaSetValidDevices(ordinals: Pointer, count: Int) -> None:
+    require(count >= 0, "the count is negative")
+    valid = [contexts.device(ordinal).index for ordinal in ints_at(ordinals, count)]
+    thread.ordinal = valid[0] if valid else 0
+
+
+def _ordinal() -> int:
+    context = contexts.top()
+    return context.device.index if context else thread.ordinal
+
+
+@library.entry
+def cudaGetDevice(out: Pointer) -> None:
+    put_int(out, _ordinal())
+
+
+@library.entry
+def cudaSetDevice(ordinal: Int) -> None:
+    contexts.set_current(primary(ordinal))
+
+
+@library.entry
+def cudaInitDevice(ordinal: Int, device_flags: UInt, flags: UInt) -> None:
+    primary(ordinal)
+    if flags & _FLAGS_ARE_VALID:
+        driver.devices.cuDevicePrimaryCtxSetFlags(ordinal, device_flags)
+
+
+@entry
+def cudaSetDeviceFlags(flags: UInt) -> None:
+    driver.devices.cuDevicePrimaryCtxSetFlags(_ordinal(), flags)
+
+
+@entry
+def cudaGetDeviceFlags(out: Pointer) -> None:
+    put_int(out, current().flags | _MAP_HOST)
+
+
+@library.entry
+def cudaDeviceReset() -> None:
+    contexts.primary(_ordinal()).reset()
+    thread.last_error = 0
+
+
+@entry
+def cudaDeviceEnablePeerAccess(peer: Int, flags: UInt) -> None:
+    require(peer != _ordinal(), "a device is not its own peer", Status.INVALID_DEVICE)
+    driver.devices.cuCtxEnablePeerAccess(primary(peer).handle, flags)
+
+
+@entry
+def cudaDeviceDisablePeerAccess(peer: Int) -> None:
+    current().disable_peer(primary(peer))
+
+
+@entry
+def cudaStreamCreate(out: Pointer) -> None:
+    driver.streams.cuStreamCreate(out, 0)
+
+
+@entry
+def cudaEventCreate(out: Pointer) -> None:
+    driver.streams.cuEventCreate(out, 0)
+
+
+@entry
+def cudaGetDriverEntryPointByVersion(
+    name: Pointer, out: Pointer, version: UInt, flags: Size, outcome: Pointer
+) -> None:
+    if not flags and THREAD.default_stream == PER_THREAD_STREAM:
+        flags = PER_THREAD_STREAM
+    look_up = ctypes.CDLL(str(LIBRARY_FOLDER / "libcuda.so.1")).cuGetProcAddress_v2
+    if status := look_up(*map(ctypes.c_uint64, (name, out, version, flags, outcome))):
+        raise CudaError(Status(status))
+
+
+@entry
+def cudaGetDriverEntryPoint(name: Pointer, out: Pointer, flags: Size, outcome: Pointer) -> None:
+    cudaGetDriverEntryPointByVersion(name, out, contexts.VERSION, flags, outcome)

@@ -1,0 +1,84 @@
+"""How a function becomes an entry point: each call has a context, and each thread a last error."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+
+from softwarp.abi import driver
+from softwarp.abi.bridge import Library
+from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.contexts import THREAD, Context
+from softwarp.abi.cuda.status import Status, failure
+from softwarp.abi.driver.entries import Entry, with_per_thread_stream
+
+_Entry = TypeVar("_Entry", bound=Entry)
+
+
+class _Thread(threading.local):
+    last_error = 0
+    ordinal = 0  # of the device whose context is made current when there is none
+
+
+thread = _Thread()
+_retained: set[Context] = set()
+
+
+def on_error(name: str, error: BaseException) -> int:
+    status = failure(name, error)
+    if status != Status.NOT_READY:
+        thread.last_error = status
+    return status
+
+
+library = Library(on_error)
+
+
+def primary(ordinal: int) -> Context:
+    """The runtime keeps one reference to each primary context that it has used."""
+    driver.devices.cuInit(0)
+    context = contexts.primary(ordinal)
+    if context not in _retained or not context.retained:
+        _retained.add(context)
+        context.retain()
+    context.active = True
+    return context
+
+
+def _with_context(function: Entry) -> Entry:
+    @wraps(function)
+    def call(*arguments: object) -> int | None:
+        stack = THREAD.stack
+        if not stack:
+            stack.append(primary(thread.ordinal))
+        elif not stack[-1].active and stack[-1].is_primary:
+            primary(stack[-1].device.index)
+        return function(*arguments)
+
+    return call
+
+
+def variants(function: Entry, name: str) -> dict[str, Entry]:
+    function = _with_context(function)
+    per_thread = with_per_thread_stream(function)
+    return {name: function, f"{name}_ptsz": per_thread, f"{name}_ptds": per_thread}
+
+
+def register(function: Entry, name: str) -> None:
+    library.functions |= variants(function, name)
+
+
+def named(*names: str) -> Callable[[_Entry], _Entry]:
+    """Register a function under its own name and these."""
+
+    def decorate(function: _Entry) -> _Entry:
+        for name in (function.__name__, *names):
+            register(function, name)
+        return function
+
+    return decorate
+
+
+def entry(function: _Entry) -> _Entry:
+    """For a function that needs a context. `library.entry` is for those that make none."""
+    return named()(function)

@@ -1,0 +1,102 @@
+"""Launches, and questions about kernels and their occupancy."""
+
+from functools import wraps
+
+from softwarp.abi import driver
+from softwarp.abi.bridge import Int, Pointer, Size
+from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.modules import Attribute, launch
+from softwarp.abi.cuda.pointers import put, put_bytes, struct_at
+from softwarp.abi.cudart.entries import entry, named, register
+from softwarp.abi.cudart.errors import Code, refusal
+from softwarp.abi.cudart.registry import kernel, registered_kernel
+from softwarp.abi.cudart.structs import Dim3, FunctionAttributes, LaunchConfiguration
+from softwarp.abi.driver.modules import is_cooperative
+
+
+def _launch(
+    address: int,
+    grid: Dim3,
+    block: Dim3,
+    pointers: int,
+    shared: int,
+    handle: int,
+    cooperative: bool,
+) -> None:
+    stream, blocks, threads = contexts.stream(handle), grid.sizes, block.sizes
+    function, most = kernel(address, stream.context), stream.context.device.limits
+    bounds = zip(blocks + threads, most.grid + most.block, strict=True)
+    too_many = block.x * block.y * block.z > most.threads_per_block
+    if too_many or not all(0 < size <= bound for size, bound in bounds):
+        message = f"'{function.name}' cannot be launched with {blocks} blocks of {threads} threads"
+        raise refusal(Code.INVALID_CONFIGURATION, message)
+    launch(function.handle, stream, pointers, 0, blocks, threads, shared, cooperative)
+
+
+@named("__cudaLaunchKernel")
+def cudaLaunchKernel(
+    address: Pointer, grid: Dim3, block: Dim3, pointers: Pointer, shared: Size, stream: Pointer
+) -> None:
+    _launch(address, grid, block, pointers, shared, stream, cooperative=False)
+
+
+@entry
+def cudaLaunchCooperativeKernel(
+    address: Pointer, grid: Dim3, block: Dim3, pointers: Pointer, shared: Size, stream: Pointer
+) -> None:
+    _launch(address, grid, block, pointers, shared, stream, cooperative=True)
+
+
+@entry
+def cudaLaunchKernelExC(configuration: Pointer, address: Pointer, pointers: Pointer) -> None:
+    given = struct_at(LaunchConfiguration, configuration)
+    cooperative = is_cooperative(given.attributes, given.count)
+    _launch(address, given.grid, given.block, pointers, given.shared, given.stream, cooperative)
+
+
+@entry
+def cudaGetKernel(out: Pointer, address: Pointer) -> None:
+    library, name = registered_kernel(address)
+    put(out, library.kernel(name).handle)
+
+
+@entry
+def cudaGetFuncBySymbol(out: Pointer, address: Pointer) -> None:
+    put(out, kernel(address).handle)
+
+
+@entry
+def cudaFuncGetAttributes(out: Pointer, address: Pointer) -> None:
+    threads, *values = map(kernel(address).attribute, range(Attribute.LAST + 1))
+    put_bytes(out, bytes(FunctionAttributes(tuple(values[:3]), threads, tuple(values[3:17]))))
+
+
+@entry
+def cudaKernelSetAttributeForDevice(handle: Pointer, which: Int, value: Int, ordinal: Int) -> None:
+    driver.modules.cuKernelSetAttribute(which, value, handle, ordinal)
+
+
+def _forward(name: str, position: int) -> None:
+    """The driver's function of this name, whose argument at `position` is a kernel."""
+    original = driver.library.functions[f"cu{name}"]
+
+    @wraps(original)
+    def call(*arguments: int) -> int | None:
+        handle = kernel(arguments[position]).handle
+        return original(*arguments[:position], handle, *arguments[position + 1 :])
+
+    register(call, f"cuda{name}")
+
+
+for _name, _position in {
+    "FuncGetName": 1,
+    "FuncGetParamCount": 0,
+    "FuncGetParamInfo": 0,
+    "FuncSetAttribute": 0,
+    "FuncSetCacheConfig": 0,
+    "FuncSetSharedMemConfig": 0,
+    "OccupancyAvailableDynamicSMemPerBlock": 1,
+    "OccupancyMaxActiveBlocksPerMultiprocessor": 1,
+    "OccupancyMaxActiveBlocksPerMultiprocessorWithFlags": 1,
+}.items():
+    _forward(_name, _position)

@@ -1,0 +1,263 @@
+"""Copies and fills. Each function here only describes one, and `_both` makes its entry points."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from softwarp.abi.bridge import Int, Pointer, Size
+from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.arrays import ARRAYS
+from softwarp.abi.cuda.memory import MemoryType
+from softwarp.abi.cuda.pointers import struct_at
+from softwarp.abi.cuda.status import require
+from softwarp.abi.cuda.transfers import Copy, Fill, Place, Transfer
+from softwarp.abi.cudart.entries import entry, primary, register
+from softwarp.abi.cudart.errors import Code, refusal
+from softwarp.abi.cudart.registry import variable
+from softwarp.abi.cudart.structs import Copy3D, Extent, PeerCopy3D, Pitched, Side
+from softwarp.abi.driver.entries import Entry
+
+_Describe = TypeVar("_Describe", bound=Callable[..., Transfer])
+
+_HOST, _DEVICE, _UNIFIED = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
+# For each `cudaMemcpyKind`, the memory that is written and the memory that is read.
+_KINDS = [(_HOST, _HOST), (_DEVICE, _HOST), (_HOST, _DEVICE), (_DEVICE, _DEVICE), (_UNIFIED,) * 2]
+_WITHIN_DEVICES, _DEFAULT = 3, 4
+
+
+def with_signature(function: Entry, before: int, describe: Callable[..., Any], after: int) -> Entry:
+    """Declare that `function` takes some handles, the arguments of `describe`, and more handles."""
+    hints = [hint for name, hint in describe.__annotations__.items() if name != "return"]
+    hints = [Pointer] * before + hints + [Pointer] * after
+    function.__annotations__ = {f"argument{index}": hint for index, hint in enumerate(hints)}
+    return function
+
+
+def _both(name: str) -> Callable[[_Describe], _Describe]:
+    """Define the function `name`, and its asynchronous twin."""
+
+    def decorate(describe: _Describe) -> _Describe:
+        def now(*arguments: Any) -> None:
+            describe(*arguments).run(contexts.stream(0))
+
+        def later(*arguments: Any) -> None:
+            describe(*arguments[:-1]).enqueue(contexts.stream(arguments[-1]))
+
+        register(with_signature(now, 0, describe, 0), name)
+        register(with_signature(later, 0, describe, 1), f"{name}Async")
+        return describe
+
+    return decorate
+
+
+def _types(kind: int, to_device: bool = False, from_device: bool = False) -> tuple[MemoryType, ...]:
+    if not 0 <= kind < len(_KINDS):
+        raise refusal(Code.INVALID_MEMCPY_DIRECTION, f"{kind} is not a direction")
+    to, source = _KINDS[kind]
+    if (to_device and to == _HOST) or (from_device and source == _HOST):
+        raise refusal(Code.INVALID_MEMCPY_DIRECTION, "arrays and symbols are on the device")
+    return to, source
+
+
+def _rows(address: int, type: MemoryType, pitch: int, width: int, height: int) -> Place:
+    if width > pitch and height > 1:
+        raise refusal(Code.INVALID_PITCH_VALUE, f"a row of {width} bytes has a pitch of {pitch}")
+    return Place(address, type, pitch)
+
+
+@_both("cudaMemcpy")
+def copy(to: Pointer, source: Pointer, size: Size, kind: Int) -> Copy:
+    to_type, source_type = _types(kind)
+    return Copy(Place(to, to_type), Place(source, source_type), size)
+
+
+def _peer_copy(to: Pointer, to_device: Int, source: Pointer, device: Int, size: Size) -> Copy:
+    contexts.device(to_device), contexts.device(device)
+    return copy(to, source, size, _WITHIN_DEVICES)
+
+
+_both("cudaMemcpyPeer")(_peer_copy)
+
+
+@entry
+def cudaMemcpyPeer(to: Pointer, to_device: Int, source: Pointer, device: Int, size: Size) -> None:
+    """Unlike its twin, this follows the work of both devices."""
+    for ordinal in (to_device, device):
+        primary(ordinal).legacy.synchronize()
+    copy(to, source, size, _WITHIN_DEVICES).run(contexts.stream(0))
+
+
+@_both("cudaMemcpy2D")
+def _copy_2d(
+    to: Pointer, to_pitch: Size, source: Pointer, pitch: Size, width: Size, height: Size, kind: Int
+) -> Copy:
+    to_type, source_type = _types(kind)
+    target = _rows(to, to_type, to_pitch, width, height)
+    return Copy(target, _rows(source, source_type, pitch, width, height), width, height)
+
+
+@_both("cudaMemcpy2DToArray")
+def _to_array(
+    array: Pointer,
+    x: Size,
+    y: Size,
+    source: Pointer,
+    pitch: Size,
+    width: Size,
+    height: Size,
+    kind: Int,
+) -> Copy:
+    rows = _rows(source, _types(kind, to_device=True)[1], pitch, width, height)
+    return Copy(ARRAYS[array].place(x, y), rows, width, height)
+
+
+@_both("cudaMemcpy2DFromArray")
+def _from_array(
+    to: Pointer, pitch: Size, array: Pointer, x: Size, y: Size, width: Size, height: Size, kind: Int
+) -> Copy:
+    rows = _rows(to, _types(kind, from_device=True)[0], pitch, width, height)
+    return Copy(rows, ARRAYS[array].place(x, y), width, height)
+
+
+@_both("cudaMemcpy2DArrayToArray")
+def _between_arrays(
+    to: Pointer,
+    to_x: Size,
+    to_y: Size,
+    source: Pointer,
+    x: Size,
+    y: Size,
+    width: Size,
+    height: Size,
+    kind: Int,
+) -> Copy:
+    _types(kind, to_device=True, from_device=True)
+    return Copy(ARRAYS[to].place(to_x, to_y), ARRAYS[source].place(x, y), width, height)
+
+
+def _flat(handle: int, x: int, y: int, size: int) -> int:
+    """The address of bytes that run on from one row of an array into the next."""
+    array = ARRAYS[handle]
+    address = array.place(x, y).row(0, 0)
+    require(address + size <= array.allocation.end, "the copy runs past the end of the array")
+    return address
+
+
+@_both("cudaMemcpyToArray")
+def _to_flat(array: Pointer, x: Size, y: Size, source: Pointer, size: Size, kind: Int) -> Copy:
+    _types(kind, to_device=True)
+    return copy(_flat(array, x, y, size), source, size, kind)
+
+
+@_both("cudaMemcpyFromArray")
+def _from_flat(to: Pointer, array: Pointer, x: Size, y: Size, size: Size, kind: Int) -> Copy:
+    _types(kind, from_device=True)
+    return copy(to, _flat(array, x, y, size), size, kind)
+
+
+@_both("cudaMemcpyArrayToArray")
+def _between_flat(
+    to: Pointer, to_x: Size, to_y: Size, source: Pointer, x: Size, y: Size, size: Size, kind: Int
+) -> Copy:
+    _types(kind, to_device=True, from_device=True)
+    return copy(_flat(to, to_x, to_y, size), _flat(source, x, y, size), size, kind)
+
+
+def _in_symbol(symbol: int, offset: int, size: int) -> int:
+    found = variable(symbol)
+    require(offset + size <= found.size, f"the copy runs past the end of {found.label}")
+    return found.address + offset
+
+
+@_both("cudaMemcpyToSymbol")
+def to_symbol(symbol: Pointer, source: Pointer, size: Size, offset: Size, kind: Int) -> Copy:
+    _types(kind, to_device=True)
+    return copy(_in_symbol(symbol, offset, size), source, size, kind)
+
+
+@_both("cudaMemcpyFromSymbol")
+def from_symbol(to: Pointer, symbol: Pointer, size: Size, offset: Size, kind: Int) -> Copy:
+    _types(kind, from_device=True)
+    return copy(to, _in_symbol(symbol, offset, size), size, kind)
+
+
+def _texel_size(*arrays: int) -> int:
+    """Where an array takes part, widths count its texels and not bytes."""
+    sizes = {ARRAYS[array].shape.format.size for array in arrays if array}
+    require(len(sizes) < 2, "the arrays' texels differ in size")
+    return max(sizes, default=1)
+
+
+def _side(side: Side, type: MemoryType) -> Place:
+    (x, y, z), pointer = side.position.sizes, side.pointer
+    require(not (side.array and pointer.address), "both an array and a pointer are given")
+    if side.array:
+        return ARRAYS[side.array].place(x * _texel_size(side.array), y, z)
+    return Place(pointer.address, type, pointer.pitch, pointer.rows, x, y, z)
+
+
+def _box(given: Copy3D | PeerCopy3D, kind: int) -> Copy:
+    to_type, source_type = _types(kind, bool(given.to.array), bool(given.source.array))
+    width, height, depth = given.extent.sizes
+    width *= _texel_size(given.to.array, given.source.array)
+    return Copy(_side(given.to, to_type), _side(given.source, source_type), width, height, depth)
+
+
+@_both("cudaMemcpy3D")
+def copy_3d(address: Pointer) -> Copy:
+    given = struct_at(Copy3D, address)
+    return _box(given, given.kind)
+
+
+@_both("cudaMemcpy3DPeer")
+def _peer_copy_3d(address: Pointer) -> Copy:
+    return _box(struct_at(PeerCopy3D, address), _WITHIN_DEVICES)
+
+
+def describe_copy(given: Copy) -> Copy3D:
+    """The inverse of `copy_3d`."""
+
+    def side(place: Place) -> Side:
+        position = Extent(place.x // _texel_size(place.array), place.y, place.z)
+        pointer = Pitched(place.address, place.pitch, given.width, place.rows)
+        return Side(place.array, position, Pitched() if place.array else pointer)
+
+    types = tuple(_DEVICE if place.array else place.type for place in (given.to, given.source))
+    width = given.width // _texel_size(given.to.array or given.source.array)
+    kind = _KINDS.index(types) if types in _KINDS else _DEFAULT
+    return Copy3D(
+        side(given.source), side(given.to), Extent(width, given.height, given.depth), kind
+    )
+
+
+@_both("cudaMemset")
+def _fill(to: Pointer, value: Int, size: Size) -> Fill:
+    return Fill(to, value & 0xFF, 1, size)
+
+
+@_both("cudaMemset2D")
+def _fill_2d(to: Pointer, pitch: Size, value: Int, width: Size, height: Size) -> Fill:
+    return Fill(to, value & 0xFF, 1, width, height, pitch)
+
+
+def _slices(to: Pitched, value: int, extent: Extent) -> list[Fill]:
+    if extent.z <= 1 or extent.y == to.rows:
+        return [_fill_2d(to.address, to.pitch, value, extent.x, extent.y * extent.z)]
+    require(extent.y < to.rows, "the extent is higher than a slice")
+    first, step = _fill_2d(to.address, to.pitch, value, extent.x, extent.y), to.pitch * to.rows
+    if not extent.x * extent.y:
+        return []
+    Place(to.address, _DEVICE, to.pitch, to.rows).holder(*extent.sizes)
+    return [replace(first, address=to.address + z * step) for z in range(extent.z)]
+
+
+@entry
+def cudaMemset3D(to: Pitched, value: Int, extent: Extent) -> None:
+    for fill in _slices(to, value, extent):
+        fill.run(contexts.stream(0))
+
+
+@entry
+def cudaMemset3DAsync(to: Pitched, value: Int, extent: Extent, stream: Pointer) -> None:
+    for fill in _slices(to, value, extent):
+        fill.enqueue(contexts.stream(stream))

@@ -1,0 +1,69 @@
+"""libcudart.so.12: where CUDA 12's functions differ from those of 13."""
+
+from softwarp.abi import cudart, driver
+from softwarp.abi.bridge import Int, Library, Pointer, Size
+from softwarp.abi.cuda import contexts
+from softwarp.abi.cuda.pointers import put_bytes, put_int
+from softwarp.abi.cudart.devices import cudaGetDriverEntryPointByVersion
+from softwarp.abi.cudart.entries import on_error, variants
+from softwarp.abi.cudart.properties import properties
+
+_VERSION = 12090
+# CUDA 13 gave the plain name to the second version of these. The first is the driver's first.
+_REPLACED = """
+EventElapsedTime GraphAddDependencies GraphGetEdges GraphNodeGetDependencies
+GraphNodeGetDependentNodes GraphRemoveDependencies MemAdvise MemPrefetchAsync
+StreamUpdateCaptureDependencies
+"""
+_RENAMED = {
+    "cudaGraphAddNode": "cudaGraphAddNodeWithoutEdges",
+    "cudaGraphAddNode_v2": "cudaGraphAddNode",
+    "cudaThreadExit": "cudaDeviceReset",
+    "cudaThreadGetCacheConfig": "cudaDeviceGetCacheConfig",
+    "cudaThreadGetLimit": "cudaDeviceGetLimit",
+    "cudaThreadSetCacheConfig": "cudaDeviceSetCacheConfig",
+    "cudaThreadSetLimit": "cudaDeviceSetLimit",
+    "cudaThreadSynchronize": "cudaDeviceSynchronize",
+}
+
+library = Library(on_error)
+library.functions |= cudart.library.functions
+library.functions |= {name: cudart.library.functions[new] for name, new in _RENAMED.items()}
+for _name in (
+    *(name + suffix for name in _REPLACED.split() for suffix in ("", "_v2")),
+    *(f"StreamGetCaptureInfo{suffix}" for suffix in ("", "_v2", "_v3")),
+):
+    library.functions |= variants(driver.library.functions[f"cu{_name}"], f"cuda{_name}")
+
+
+@library.entry
+def cudaRuntimeGetVersion(out: Pointer) -> None:
+    put_int(out, _VERSION)
+
+
+@library.entry
+def cudaGetDeviceProperties_v2(out: Pointer, ordinal: Int) -> None:
+    put_bytes(out, properties(contexts.device(ordinal), 12))
+
+
+def _entry_point(name: Pointer, out: Pointer, flags: Size, outcome: Pointer) -> None:
+    cudaGetDriverEntryPointByVersion(name, out, _VERSION, flags, outcome)
+
+
+def _copy_batch(
+    tos: Pointer,
+    sources: Pointer,
+    sizes: Pointer,
+    count: Size,
+    hints: Pointer,
+    hint_starts: Pointer,
+    hint_count: Size,
+    failed: Pointer,
+    stream: Pointer,
+) -> None:
+    driver.transfers.cuMemcpyBatchAsync_v2(tos, sources, sizes, count, 0, 0, 0, stream)
+
+
+library.functions["cudaGetDeviceProperties"] = cudaGetDeviceProperties_v2
+library.functions |= variants(_entry_point, "cudaGetDriverEntryPoint")
+library.functions |= variants(_copy_batch, "cudaMemcpyBatchAsync")
