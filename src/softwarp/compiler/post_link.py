@@ -73,7 +73,7 @@ def _image(
     has_defaults_folded: bool = False,
 ) -> DeviceImage:
     unit = Unit(print_module(module))
-    properties = property_file(module, entries, lowered, has_defaults_folded)
+    properties = property_file(module, entries, lowered, bool(options.split), has_defaults_folded)
     symbols = "".join(f"{entry.name}\n" for entry in entries)
     return DeviceImage(
         str(unit).encode() if options.as_text else unit.bitcode(),

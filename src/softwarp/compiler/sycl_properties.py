@@ -35,6 +35,7 @@ _LIBRARIES = {
     r"|r?sqrt|inv|fabs|fma|fmax|fmin|copysign|exp10|rcp64h)": 128,
     r"imf_\w+": 64,
 }
+_GROUP_SIZE = "reqd_work_group_size_uint64_t"
 _NO_ARGUMENT = 0xFFFFFFFF
 
 
@@ -45,7 +46,11 @@ def encode(data: bytes) -> str:
 
 
 def property_file(
-    module: Module, entries: list[Function], lowered: Lowered | None, has_defaults_folded: bool
+    module: Module,
+    entries: list[Function],
+    lowered: Lowered | None,
+    is_split: bool,
+    has_defaults_folded: bool,
 ) -> str:
     descriptors = lowered.descriptors if lowered else {}
     sets: dict[str, Properties] = {
@@ -66,6 +71,8 @@ def property_file(
             if attribute(entry, "sycl-work-group-static") is not None
         },
     }
+    if not is_split:  # the kernels may then disagree
+        sets["device requirements"].pop(_GROUP_SIZE, None)
     if has_defaults_folded:
         sets["misc properties"]["specConstsReplacedWithDefault"] = 1
     lines = []
@@ -107,7 +114,7 @@ def _requirements(module: Module, entries: list[Function]) -> Properties:
     if targets := union("sycl_fixed_targets"):
         found["fixed_target"] = _packed("I", targets)
     if sizes := first("reqd_work_group_size", functions):
-        found["reqd_work_group_size_uint64_t"] = _packed("Q", sizes)
+        found[_GROUP_SIZE] = _packed("Q", sizes)
     if dimensions := first("work_group_num_dim", functions):
         found["work_group_num_dim"] = dimensions[0]
     if width := first("intel_reqd_sub_group_size", entries):

@@ -457,6 +457,35 @@ def _bfloat_in_memory(match: re.Match[str], builder: Rewriter, call: Instruction
     return NOTHING if match[2] else result
 
 
+# Complex numbers, by the plain formulas: an infinite operand may give NaN, unlike in C's Annex G.
+
+
+def _complex_product(b: Rewriter, x: Value, y: Value, u: Value, v: Value) -> list[Value]:
+    return [b.fsub(b.fmul(x, u), b.fmul(y, v)), b.fadd(b.fmul(x, v), b.fmul(y, u))]
+
+
+def _complex_quotient(b: Rewriter, x: Value, y: Value, u: Value, v: Value) -> list[Value]:
+    """The divisor is scaled first, so that its square cannot overflow."""
+    scale = b.intrinsic("maxnum", b.intrinsic("fabs", u), b.intrinsic("fabs", v))
+    u, v = b.fdiv(u, scale), b.fdiv(v, scale)
+    (norm,) = _dot(b, [u, v], [u, v])
+    return [b.fdiv(b.fdiv(part, norm), scale) for part in _complex_product(b, x, y, u, b.fneg(v))]
+
+
+def _complex(function: Callable[..., list[Value]], builder: Rewriter, call: Instruction) -> Value:
+    result, *operands = call.arguments
+    size = operands[0].type.bits // 8
+    for index, part in enumerate(function(builder, *operands)):
+        builder.store(part, builder.offset(result, index * size), size)
+    return NOTHING
+
+
+def _complex_abs(builder: Rewriter, call: Instruction) -> Value:
+    (number,), size = call.arguments, call.type.bits // 8
+    parts = [builder.load(call.type, builder.offset(number, at), size) for at in (0, size)]
+    return _libdevice("hypot", builder, *parts)
+
+
 _TESTS: dict[str, Scalar] = {
     **{name: partial(_is_class, mask) for name, mask in _CLASSES.items()},
     **{name: partial(_compare, predicate) for name, predicate in _COMPARISONS.items()},
@@ -482,6 +511,9 @@ BUILTINS: dict[str, Builtin] = {
 _C_LIBRARY: dict[str, Builtin] = {
     **{name + suffix: _OPENCL[name] for name in _C_NAMES for suffix in ("", "f")},
     **dict.fromkeys(("abs", "labs", "llabs"), _OPENCL["s_abs"]),
+    **dict.fromkeys(("__mulsc3", "__muldc3"), partial(_complex, _complex_product)),
+    **dict.fromkeys(("__divsc3", "__divdc3"), partial(_complex, _complex_quotient)),
+    **dict.fromkeys(("cabs", "cabsf"), _complex_abs),
 }
 _BFLOAT = re.compile(r"__devicelib_Convert(FToBF16|BF16ToF)INTEL(?:Vec(\d+))?")
 _LLVM_MATH = re.compile(r"llvm\.(?:fpbuiltin\.)?(\w+)\.(?:v\d+)?f\d+(?:\.(?:v\d+)?i32)?")

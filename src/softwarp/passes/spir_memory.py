@@ -4,7 +4,7 @@ from functools import partial
 
 from softwarp.ir import types
 from softwarp.ir.layout import Layout
-from softwarp.ir.model import Constant, Instruction, Value, constant
+from softwarp.ir.model import Block, Constant, Instruction, Value, constant
 from softwarp.ir.types import F64, I1, I32, I64, PTR, VOID, FloatType, IntType
 from softwarp.passes.rewriting import NOTHING, Rewriter
 from softwarp.passes.spir_calls import (
@@ -65,6 +65,23 @@ def _control_barrier(builder: Rewriter, call: Instruction) -> Value:
     return barrier(builder, group)
 
 
+def _update_float(builder: Rewriter, name: str, pointer: Value, value: Value, scope: str) -> Value:
+    """LLVM's own loop for this starts with a plain load, which races with the other updates."""
+    bits = types.integer(value.type.bits)
+    fields = {"align": bits.bits // 8, "scope": scope}
+    retry, done = Block(), Block()
+    builder.jump(retry)
+    builder.start(retry)
+    seen = builder.emit(bits, "load", [pointer], ordering="monotonic", **fields)
+    old = builder.bitcast(seen, value.type)
+    operands = [pointer, seen, builder.bitcast(builder.intrinsic(name, old, value), bits)]
+    orders = "monotonic monotonic"
+    pair = builder.emit(types.struct(bits, I1), "cmpxchg", operands, ordering=orders, **fields)
+    builder.branch(builder.unpack(pair)[1], done, retry)
+    builder.start(done)
+    return old
+
+
 def _atomic(operation: str, builder: Rewriter, call: Instruction) -> Value:
     """A relaxed access, between the fences that its ordering asks for."""
     pointer, scope, semantics, *values = call.arguments
@@ -77,6 +94,8 @@ def _atomic(operation: str, builder: Rewriter, call: Instruction) -> Value:
         return NOTHING
     if operation == "load":
         result = builder.load(type, pointer, align, **fields)
+    elif operation in ("fmin", "fmax"):
+        result = _update_float(builder, f"{operation[1:]}num", pointer, values[0], _scope(scope))
     elif operation == "cmpxchg":
         _, new, expected = values
         fields["ordering"] = "monotonic monotonic"

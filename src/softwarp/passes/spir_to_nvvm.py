@@ -46,6 +46,7 @@ SPIR_LAYOUT = (
 # Global, constant, generic, and USM's device and host memory. As for CUDA source, LLVM finds
 # out which of the generic pointers are global. Local memory is 3 in both numberings.
 _SPACES = dict.fromkeys((1, 2, 4, 5, 6), GENERIC)
+_EVENT = types.opaque('target("spirv.Event")')
 _BUILT_IN = "__spirv_BuiltIn"
 _DYNAMIC_LOCAL = "__sycl_dynamic_local_memory"
 # These calls only tell a profiler what the kernel is doing.
@@ -249,12 +250,17 @@ def _convert_kernel(module: Module, kernel: Function) -> None:
 def _convert(value: Value) -> None:
     if isinstance(value.type, PointerType) and value.type.space not in (GENERIC, SHARED):
         raise CompileError(f"address space {value.type.space} is not supported")
+    if value.type is _EVENT:
+        value.type = PTR
     match value:
+        case Instruction() if value.element is _EVENT:
+            value.element = PTR
         case Instruction(site=site) if site:
             # At -O0 every call is marked noinline, which would make the kernel very slow.
             attributes = without_attributes(site.attributes, ("noinline",))
             value.site = site._replace(convention="", attributes=attributes)
         case Function():
+            value.result = PTR if value.result is _EVENT else value.result
             if "optnone" in value.attributes:
                 value.attributes = without_attributes(value.attributes, ("optnone", "noinline"))
             value.convention = value.convention.replace("spir_func", "")
