@@ -92,7 +92,7 @@ def sample_levels(texture: Object, position: Position, detail: Value) -> Sequenc
     def add_level(turn: Value, *sums: Value) -> tuple[Sequence[Value], Value]:
         number = b.intrinsic("umin", b.add(first, turn), texture.last_level())
         texel, is_first = sample(texture, position, number), b.icmp("eq", turn, 0)
-        weight = b.select(is_first, b.sub(STEPS, fraction), fraction)
+        weight = _share(texture, fraction, b.not_(is_first))
         results = texture.choose(blends, lambda: _add(texture, sums, texel, weight), texel)
         return [b.add(turn, 1), *results], b.and_(is_first, blends)
 
@@ -119,10 +119,11 @@ def _span(texture: Object, level: Level, position: Position, axis: int, linear: 
     mirrors = b.icmp("eq", mode, AddressMode.MIRROR)
     repeats = b.or_(mirrors, b.icmp("eq", mode, AddressMode.WRAP))
     period = b.select(mirrors, constant(F32, 2), 1)
-    x = texture.op.choose(repeats, lambda: _modulo(texture, x, period), x)
+    x = texture.op.choose(repeats, lambda: _remainder(texture, x, period, "trunc"), x)
     x = b.select(b.fcmp("uno", x, x), 0, x)
     x = b.fmul(x, size if position.is_face else b.select(texture.flag("normalized"), size, 1))
-    x = texture.clamp(x, -_REACH, b.fadd(b.fmul(size, period), _REACH))
+    reach = b.fadd(b.fmul(size, period), _REACH)
+    x = texture.clamp(x, b.fneg(reach), reach)
     whole = b.intrinsic("floor", x)
     steps = b.cast("fptosi", b.intrinsic("fma", b.fsub(x, whole), STEPS, 0.5), I32)
     steps = b.select(linear, b.sub(steps, STEPS // 2), 0)
@@ -130,7 +131,7 @@ def _span(texture: Object, level: Level, position: Position, axis: int, linear: 
     last = b.sub(level.sizes[axis], 1)
 
     def repeated(index: Value) -> Value:
-        rest = _modulo(texture, b.cast("sitofp", index, F32), b.fmul(size, period))
+        rest = _remainder(texture, b.cast("sitofp", index, F32), b.fmul(size, period), "floor")
         index = b.cast("fptosi", rest, I32)
         return b.intrinsic("smin", index, b.sub(b.add(last, level.sizes[axis]), index))
 
@@ -147,9 +148,9 @@ def _span(texture: Object, level: Level, position: Position, axis: int, linear: 
     return Span((low, high), b.and_(steps, STEPS - 1))
 
 
-def _modulo(texture: Object, x: Value, period: Value) -> Value:
+def _remainder(texture: Object, x: Value, period: Value, rounding: str) -> Value:
     b = texture.builder
-    return b.fsub(x, b.fmul(b.intrinsic("floor", b.fdiv(x, period)), period))
+    return b.fsub(x, b.fmul(b.intrinsic(rounding, b.fdiv(x, period)), period))
 
 
 def _sides(texture: Object, corner: Value, axes: int) -> list[Value]:
@@ -173,11 +174,14 @@ def _corner(
 
 def _weight(texture: Object, spans: Sequence[Span], sides: Sequence[Value]) -> Value:
     b = texture.builder
-    weight: Value = constant(I32, STEPS)
-    for span, side in reversed(list(zip(spans, sides, strict=True))):
-        part = b.lshr(b.add(b.mul(weight, span.fraction), STEPS // 2), 8)
-        weight = b.select(side, part, b.sub(weight, part))
-    return weight
+    pairs = zip(spans, sides, strict=True)
+    return reduce(b.fmul, [_share(texture, span.fraction, side) for span, side in pairs])
+
+
+def _share(texture: Object, fraction: Value, is_second: Value) -> Value:
+    b = texture.builder
+    steps = b.select(is_second, fraction, b.sub(STEPS, fraction))
+    return b.fmul(b.cast("sitofp", steps, F32), 1 / STEPS)
 
 
 def _add(
@@ -185,8 +189,7 @@ def _add(
 ) -> list[Value]:
     """A texel of no weight adds nothing, even if it is infinite."""
     b, results = texture.builder, []
-    scale = b.fmul(b.cast("sitofp", weight, F32), 1 / STEPS)
     for total, word in zip(sums, texel, strict=True):
-        more = b.intrinsic("fma", b.bitcast(word, F32), scale, b.bitcast(total, F32))
-        results.append(b.select(b.icmp("eq", weight, 0), total, b.bitcast(more, I32)))
+        more = b.intrinsic("fma", b.bitcast(word, F32), weight, b.bitcast(total, F32))
+        results.append(b.select(b.fcmp("oeq", weight, 0), total, b.bitcast(more, I32)))
     return results

@@ -73,7 +73,7 @@ def describe(device: Device, role: Role, texels: Texels, sampler: Sampler) -> Al
         normalized=sampler.normalized,
         linear=sampler.linear,
         modes=tuple(_effective(mode, sampler) for mode in sampler.modes),
-        border=_border(format, sampler),
+        border=struct.unpack("4I", sampler.border),
         levels=len(texels.levels) * texels.is_mipmap,
         linear_levels=sampler.linear_levels,
         bias=sampler.bias,
@@ -91,7 +91,3 @@ def describe(device: Device, role: Role, texels: Texels, sampler: Sampler) -> Al
 def _effective(mode: AddressMode, sampler: Sampler) -> AddressMode:
     """Only normalized coordinates repeat."""
     return mode if sampler.normalized or mode == AddressMode.BORDER else AddressMode.CLAMP
-
-
-def _border(format: Format, sampler: Sampler) -> tuple[int, ...]:
-    return struct.unpack("4I", sampler.border)
