@@ -295,6 +295,14 @@ void graphs() {
     SHOW(cudaGraphExecUpdate(instance, graph, &update));
     SHOW(cudaGraphExecDestroy(instance));
     DO(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    DO(cudaMallocAsync(&data, 16, stream));
+    DO(cudaStreamEndCapture(stream, &graph));
+    DO(cudaGraphInstantiate(&instance, graph));
+    DO(cudaGraphLaunch(instance, stream));
+    DO(cudaFreeAsync(data, stream));
+    DO(cudaGraphCreate(&graph, 0));
+    SHOW(cudaGraphAddMemFreeNode(&call, graph, nullptr, 0, data));
+    DO(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     SHOW(cudaMalloc(&data, 4));
     SHOW(cudaStreamEndCapture(stream, &graph));
 }

@@ -72,3 +72,9 @@ def test_a_function_that_is_not_implemented_is_named():
     result = run(sys.executable, "-c", code)
     assert result.returncode == 1
     assert "cudaIpcCloseMemHandle, which softwarp does not implement" in result.stderr
+
+
+def test_install_puts_ours_in_the_way_of_a_library_that_is_loaded_later():
+    code = "import ctypes, softwarp; softwarp.install(); "
+    code += "ctypes.CDLL('libcudart.so.13').softwarp_library"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

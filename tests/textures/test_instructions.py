@@ -1,8 +1,11 @@
 """Texture and surface instructions, on objects that the driver API makes."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from driver.calls import context  # noqa: F401
+from outside import need
 
 from textures import model, runner
 from textures.cases import CASES
@@ -17,6 +20,16 @@ def check(case, found):
     scale = 1 if case.as_float else 128
     tolerance = 0 if exact else scale * 2**-21
     np.testing.assert_allclose(found.view(np.float32), wanted, rtol=0, atol=tolerance)
+
+
+def test_the_cases_are_legal_ptx(tmp_path):
+    texts = dict.fromkeys(map(runner.ptx, CASES.values()))
+    head, kernel = next(iter(texts)).partition(".visible")[:2]
+    kernels = [
+        text.partition(kernel)[2].replace(" run(", f" run{n}(") for n, text in enumerate(texts)
+    ]
+    (tmp_path / "all.ptx").write_text(head + "".join(kernels))
+    subprocess.run([need("ptxas"), "-O0", "-arch=sm_80", "all.ptx"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.usefixtures("context")

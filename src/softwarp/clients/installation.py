@@ -9,6 +9,7 @@ from softwarp.clients import imports
 from softwarp.errors import Error
 
 _DRIVER = "libcuda.so.1"
+_RUNTIMES = ("libcudart.so.12", "libcudart.so.13")
 # Importing one of these settles which driver and which linker it uses.
 _TOO_LATE = ("numba.cuda", "numba_cuda_mlir", "cuda.core")
 
@@ -28,6 +29,8 @@ def install() -> None:
     os.environ.update(environment.variables())
     # The loader has already read LD_LIBRARY_PATH, but it knows a loaded library by its name.
     ctypes.CDLL(str(environment.LIBRARY_FOLDER / _DRIVER), ctypes.RTLD_GLOBAL)
+    for runtime in _RUNTIMES:
+        ctypes.CDLL(str(environment.LIBRARY_FOLDER / runtime))
     imports.watch()
 
 

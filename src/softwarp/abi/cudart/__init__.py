@@ -12,4 +12,4 @@ from softwarp.abi.cudart import (  # noqa: F401  (each adds its entry points)
 )
 from softwarp.abi.cudart.entries import library
 
-__all__ = ["library"]
+__all__ = ["graphs", "library"]

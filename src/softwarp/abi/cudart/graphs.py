@@ -12,7 +12,7 @@ from softwarp.abi.cuda.pointers import int_at, put, put_bytes, struct_at
 from softwarp.abi.cuda.status import CudaError, Status
 from softwarp.abi.cuda.transfers import Copy
 from softwarp.abi.cudart import registry, transfers
-from softwarp.abi.cudart.entries import entry, library, register
+from softwarp.abi.cudart.entries import entry, register
 from softwarp.abi.cudart.transfers import with_signature
 from softwarp.abi.driver.nodes import add_node, read_any, replace_operation
 from softwarp.abi.driver.structs import KernelNode
@@ -27,25 +27,28 @@ def _read_kernel(address: Pointer) -> Launch:
     return Launch(kernel, parameters, tuple(given.grid), tuple(given.block), given.shared)
 
 
-def _define(read: Callable[..., Operation], adder: str, setter: str) -> None:
-    """cudaGraph{adder}, cudaGraph{setter} and cudaGraphExec{setter} end in what `read` takes."""
+def _checked(operation: Operation) -> Operation:
+    if isinstance(operation, Copy):
+        operation.work(contexts.current().device)
+    return operation
 
-    def checked(*arguments: Any) -> Operation:
-        operation = read(*arguments)
-        if isinstance(operation, Copy):
-            operation.work(contexts.current().device)
-        return operation
+
+def _define_adder(read: Callable[..., Operation], name: str) -> None:
+    """The function's last arguments are those of `read`."""
 
     def add(out: int, graph: int, nodes: int, count: int, *arguments: Any) -> None:
-        add_node(out, graph, nodes, count, checked(*arguments))
+        add_node(out, graph, nodes, count, _checked(read(*arguments)))
 
+    register(with_signature(add, 4, read, 0), name)
+
+
+def _define_setters(read: Callable[..., Operation], setter: str) -> None:
     def change(node: int, *arguments: Any) -> None:
-        replace_operation(NODES[node], checked(*arguments))
+        replace_operation(NODES[node], _checked(read(*arguments)))
 
     def change_instance(instance: int, node: int, *arguments: Any) -> None:
-        replace_operation(INSTANCES[instance].node(NODES[node]), checked(*arguments))
+        replace_operation(INSTANCES[instance].node(NODES[node]), _checked(read(*arguments)))
 
-    register(with_signature(add, 4, read, 0), f"cudaGraph{adder}")
     register(with_signature(change, 1, read, 0), f"cudaGraph{setter}")
     register(with_signature(change_instance, 2, read, 0), f"cudaGraphExec{setter}")
 
@@ -59,8 +62,9 @@ def _read_any(parameters: Pointer) -> Operation:
     return read_any(parameters)
 
 
-_define(_read_kernel, "AddKernelNode", "KernelNodeSetParams")
-_define(_read_any, "AddNodeWithoutEdges", "NodeSetParams")
+_define_adder(_read_kernel, "cudaGraphAddKernelNode")
+_define_setters(_read_kernel, "KernelNodeSetParams")
+_define_setters(_read_any, "NodeSetParams")
 _COPIES: dict[str, Callable[..., Copy]] = {
     "": transfers.copy_3d,
     "1D": transfers.copy,
@@ -68,14 +72,15 @@ _COPIES: dict[str, Callable[..., Copy]] = {
     "FromSymbol": transfers.from_symbol,
 }
 for _suffix, _read in _COPIES.items():
-    _define(_read, f"AddMemcpyNode{_suffix}", f"MemcpyNodeSetParams{_suffix}")
+    _define_adder(_read, f"cudaGraphAddMemcpyNode{_suffix}")
+    _define_setters(_read, f"MemcpyNodeSetParams{_suffix}")
 
 
 @entry
 def cudaGraphAddNode(
     out: Pointer, graph: Pointer, nodes: Pointer, edges: Pointer, count: Size, parameters: Pointer
 ) -> None:
-    library.functions["cudaGraphAddNodeWithoutEdges"](out, graph, nodes, count, parameters)
+    add_node(out, graph, nodes, count, _checked(_read_any(parameters)))
 
 
 @entry

@@ -1,4 +1,4 @@
-"""Copies and fills. Each function here only describes one, and `_both` makes its entry points."""
+"""Copies and fills. Most functions here only describe one, and `_both` makes the entry points."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -71,17 +71,17 @@ def copy(to: Pointer, source: Pointer, size: Size, kind: Int) -> Copy:
     return Copy(Place(to, to_type), Place(source, source_type), size)
 
 
-def _peer_copy(to: Pointer, to_device: Int, source: Pointer, device: Int, size: Size) -> Copy:
-    contexts.device(to_device), contexts.device(device)
-    return copy(to, source, size, _WITHIN_DEVICES)
-
-
-_both("cudaMemcpyPeer")(_peer_copy)
+@entry
+def cudaMemcpyPeerAsync(
+    to: Pointer, to_device: Int, source: Pointer, device: Int, size: Size, stream: Pointer
+) -> None:
+    for ordinal in (to_device, device):
+        contexts.device(ordinal)
+    copy(to, source, size, _WITHIN_DEVICES).enqueue(contexts.stream(stream))
 
 
 @entry
 def cudaMemcpyPeer(to: Pointer, to_device: Int, source: Pointer, device: Int, size: Size) -> None:
-    """Unlike its twin, this follows the work of both devices."""
     for ordinal in (to_device, device):
         primary(ordinal).legacy.synchronize()
     copy(to, source, size, _WITHIN_DEVICES).run(contexts.stream(0))

@@ -16,7 +16,6 @@ GraphNodeGetDependentNodes GraphRemoveDependencies MemAdvise MemPrefetchAsync
 StreamUpdateCaptureDependencies
 """
 _RENAMED = {
-    "cudaGraphAddNode": "cudaGraphAddNodeWithoutEdges",
     "cudaGraphAddNode_v2": "cudaGraphAddNode",
     "cudaThreadExit": "cudaDeviceReset",
     "cudaThreadGetCacheConfig": "cudaDeviceGetCacheConfig",
@@ -50,6 +49,10 @@ def _entry_point(name: Pointer, out: Pointer, flags: Size, outcome: Pointer) -> 
     cudaGetDriverEntryPointByVersion(name, out, _VERSION, flags, outcome)
 
 
+def _add_node(out: Pointer, graph: Pointer, nodes: Pointer, count: Size, given: Pointer) -> None:
+    cudart.graphs.cudaGraphAddNode(out, graph, nodes, 0, count, given)
+
+
 def _copy_batch(
     tos: Pointer,
     sources: Pointer,
@@ -66,4 +69,5 @@ def _copy_batch(
 
 library.functions["cudaGetDeviceProperties"] = cudaGetDeviceProperties_v2
 library.functions |= variants(_entry_point, "cudaGetDriverEntryPoint")
+library.functions |= variants(_add_node, "cudaGraphAddNode")
 library.functions |= variants(_copy_batch, "cudaMemcpyBatchAsync")
