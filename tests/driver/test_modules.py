@@ -284,17 +284,30 @@ def test_a_cooperative_grid_of_the_largest_size():
     ("how", "status"),
     [(0, "ILLEGAL_ADDRESS"), (1, "MISALIGNED_ADDRESS"), (2, "LAUNCH_FAILED"), (3, "ASSERT")],
 )
-def test_a_fault_lasts_until_the_context_is_reset(how, status, capfd):
-    primary = ok(cu.cuDevicePrimaryCtxRetain(0))
-    ok(cu.cuCtxPushCurrent(primary))
-    ok(launch(kernel("fault"), upload([0, 0]), how))
-    assert error(cu.cuCtxSynchronize()) == error(cu.cuMemAlloc(4)) == status
+def test_a_fault_is_returned_by_the_next_wait(how, status, capfd):
+    address = upload([1, 0])
+    ok(launch(kernel("fault"), address, how))
+    ok(affine(address, 1, 0, 0))
+    assert error(cu.cuCtxSynchronize()) == status
     assert re.search(r"'fault'(.|\n)*kernels.cu:\d+", capfd.readouterr().err)
-    ok(cu.cuDevicePrimaryCtxReset(0))
-    ok(cu.cuDevicePrimaryCtxRetain(0))
-    address = upload([1])
     ok(affine(address, 1, 2, 3))
     assert download(address, 1) == [5]
+
+
+def test_a_free_does_not_swallow_a_fault():
+    address = upload([0])
+    ok(launch(kernel("fault"), address, 0))
+    assert error(cu.cuMemFree(address)) == error(cu.cuStreamSynchronize(0)) == "ILLEGAL_ADDRESS"
+
+
+def test_resetting_the_primary_context():
+    ok(cu.cuCtxPushCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
+    address = upload([1])
+    ok(cu.cuDevicePrimaryCtxReset(0))
+    assert error(cu.cuMemAlloc(4)) == "CONTEXT_IS_DESTROYED"
+    ok(cu.cuDevicePrimaryCtxRetain(0))
+    assert error(cu.cuMemFree(address)) == "INVALID_VALUE"
+    assert download(upload([2]), 1) == [2]
     ok(cu.cuCtxPopCurrent())
     for _ in range(2):
         ok(cu.cuDevicePrimaryCtxRelease(0))

@@ -54,7 +54,6 @@ def test_linking_with_cuda_source():
 
 
 def test_a_fault_is_the_error_of_a_gpu(capfd):
-    """This comes last, since the error lasts."""
     total[64, 256](cuda.to_device(np.arange(4)), cuda.to_device(np.zeros(1, np.int64)))
     with pytest.raises(Exception, match="CUDA_ERROR_ILLEGAL_ADDRESS"):
         cuda.synchronize()

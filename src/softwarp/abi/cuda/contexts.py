@@ -1,5 +1,6 @@
 """Devices, their contexts, and each thread's stack of them."""
 
+import sys
 import threading
 from functools import cache
 from itertools import count
@@ -25,6 +26,7 @@ LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 CONTEXTS: Handles["Context"] = handle_table("context", Status.INVALID_CONTEXT)
 
+_IN_C_PROGRAM = not sys.orig_argv  # an embedded Python has no command line
 _HEAP_LIMIT = 2
 # By `CUlimit`: stack, printf buffer, two for launches from kernels, and two for the L2 cache.
 _DEFAULT_LIMITS = {0: 1024, 1: 1 << 20, 3: 2, 4: 2048, 5: 64, 6: 0}
@@ -39,8 +41,9 @@ class Resource(Protocol):
 class Context:
     """The owner of memory, modules, streams and events.
 
-    A kernel's fault is returned by the next wait. From then on it is returned by nearly every
-    call, as on a GPU, until the context is reset. A checker's finding is returned once.
+    After a kernel's fault, work is skipped, and the next wait returns the error. In a C program
+    nearly every later call does too, as on a GPU. A Python program, or one in which a checker has
+    found something, goes on: a GPU may have let it pass, and a whole suite shares the process.
     """
 
     def __init__(self, device: SoftwareDevice, flags: int = 0, is_primary: bool = False) -> None:
@@ -55,10 +58,10 @@ class Context:
 
     def _start(self) -> None:
         self.id = next(_ids)
-        self.fault: Status | None = None  # queued work is skipped once this is set
-        self.seen_fault: Status | None = None
+        self.fault: Status | None = None  # queued work is skipped while this is set
+        self.seen_fault: Status | None = None  # one that lasts until a reset
+        self._fault_lasts = False
         self.preferences = {"cache": 0, "banks": 1}  # hints, which are only given back
-        self._finding: Status | None = None
         self._limits = dict(_DEFAULT_LIMITS)
         self._per_thread = threading.local()
         self.legacy = Stream(self, is_legacy=True)
@@ -72,16 +75,18 @@ class Context:
     def fail(self, error: BaseException) -> None:
         """Queued work has raised `error`."""
         report(error)
-        if isinstance(error, KernelError) and error.kind not in FAULTS:
-            self._finding = status_of(error)
-        else:
-            self.fault = self.fault or status_of(error)
+        is_finding = isinstance(error, KernelError) and error.kind not in FAULTS
+        self._fault_lasts |= _IN_C_PROGRAM and not is_finding
+        self.fault = self.fault or status_of(error)
 
     def raise_failure(self) -> None:
         """This is how every wait ends."""
-        self.seen_fault = self.fault
-        status, self._finding = self.fault or self._finding, None
-        if status:
+        if status := self.fault:
+            if self._fault_lasts:
+                self.seen_fault = status
+            elif not on_stream_thread():
+                self.drain()
+                self.fault = None
             raise CudaError(status)
 
     def drain(self) -> None:
