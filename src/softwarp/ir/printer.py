@@ -99,9 +99,14 @@ class _Printer:
             self.attribute_groups(),
             named,
             # Last, and lazily: printing anything else may add to the list of nodes.
-            (f"{self.node_names[node]} = {self.node_body(node)}" for node in self.nodes),
+            self.node_lines(),
         ]
         return "\n\n".join(filter(None, map("\n".join, paragraphs))) + "\n"
+
+    def node_lines(self) -> Iterator[str]:
+        """Files come first: LLVM's parser can abort on an import that names a later file."""
+        lines = {node: f"{self.node_names[node]} = {self.node_body(node)}" for node in self.nodes}
+        yield from (lines[node] for node in sorted(lines, key=lambda node: node.kind != "DIFile"))
 
     def heading(self, module: Module) -> Iterator[str]:
         settings = {
