@@ -121,7 +121,7 @@ def test_shuffles_and_votes(tmp_path):
 
 
 def test_local_memory_and_atomics(tmp_path):
-    local = "ptr addrspace(3)"
+    local, orders = "ptr addrspace(3)", "i32 1, i32 16, i32 2"
     text = f"""
     define spir_kernel void @k({local} %tile, {GLOBAL} %data, {GLOBAL} %sum, {GLOBAL} %least)
             !reqd_work_group_size !0 {{
@@ -133,7 +133,7 @@ def test_local_memory_and_atomics(tmp_path):
         %other = getelementptr i64, {local} %tile, i64 %mirror
         %x = load i64, {local} %other
         %at = getelementptr i64, {GLOBAL} %data, i64 %i
-        %a = call i64 @__spirv_AtomicCompareExchange({GLOBAL} %at, i32 1, i32 16, i32 2, i64 %x, i64 7)
+        %a = call i64 @__spirv_AtomicCompareExchange({GLOBAL} %at, {orders}, i64 %x, i64 7)
         %b = call i64 @__spirv_AtomicIAdd({GLOBAL} %sum, i32 1, i32 0, i64 %x)
         %real = uitofp i64 %x to float
         %negative = fneg float %real

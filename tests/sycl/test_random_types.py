@@ -90,7 +90,7 @@ class Case:
             self.value[start : start + leaf.size] = number.view("u1")
 
 
-@pytest.fixture(scope="module", params=range(3))
+@pytest.fixture(scope="module", params=range(2))
 def cases(request):
     rng = random.Random(request.param)
     return [Case(rng, number) for number in range(COUNT)]

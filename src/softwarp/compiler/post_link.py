@@ -51,7 +51,8 @@ def _post_link(source: bytes, name: str, options: Options, whole: bool) -> list[
             if options.default_images and reads:
                 part, entries = _extract(module, group)
                 fold_reads(part, find_reads(part), {})
-                images.append(_image(part, entries, options, None, has_defaults_folded=True))
+                kernels = [entry for entry in entries if entry.convention == "spir_kernel"]
+                images.append(_image(part, kernels, options, None, has_defaults_folded=True))
     return images
 
 

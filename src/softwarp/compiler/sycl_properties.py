@@ -66,7 +66,7 @@ def property_file(
         "misc properties": _settings(entries),
         "assert used": {kernel.name: 1 for kernel in _asserting(module, entries)},
         "implicit local arg": {
-            entry.name: (numbers_of(entry, "sycl-implicit-local-arg") or [_NO_ARGUMENT])[0]
+            entry.name: _implicit_argument(entry)
             for entry in entries
             if attribute(entry, "sycl-work-group-static") is not None
         },
@@ -134,6 +134,12 @@ def _settings(entries: list[Function]) -> Properties:
         if value := next(filter(str.isdecimal, values), ""):
             found[key] = int(value)
     return found
+
+
+def _implicit_argument(kernel: Function) -> int:
+    """Which argument points to the work-group's scratch memory."""
+    marks = ['"sycl-implicit-local-arg"' in argument.attributes for argument in kernel.arguments]
+    return marks.index(True) if True in marks else _NO_ARGUMENT
 
 
 def _asserting(module: Module, entries: list[Function]) -> list[Function]:

@@ -1,7 +1,7 @@
 """Renumbers the address spaces of a module that was written for another target."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 
 from softwarp.ir import types
@@ -12,8 +12,13 @@ from softwarp.passes.rewriting import all_values, definitions, replace_everywher
 _POINTER = re.compile(r'"[^"]*"|(?<![-\w%.$])ptr\b(?: addrspace\((\d+)\))?')
 
 
-def renumber_address_spaces(module: Module, numbers: Mapping[int, int]) -> None:
-    """Move every pointer in a space that is a key of `numbers`. Several spaces may merge."""
+def renumber_address_spaces(
+    module: Module, numbers: Mapping[int, int], handles: Collection[Type] = ()
+) -> None:
+    """Move every pointer in a space that is a key of `numbers`. Several spaces may merge.
+
+    The opaque types in `handles` become generic pointers.
+    """
 
     def respell(match: re.Match[str]) -> str:
         if match[0].startswith('"'):
@@ -33,7 +38,7 @@ def renumber_address_spaces(module: Module, numbers: Mapping[int, int]) -> None:
                 make = types.packed_struct if type.packed else types.struct
                 body = make(*map(convert, type.fields))
                 return types.named_struct(type.text, body) if type.text[0] == "%" else body
-        return type
+        return types.PTR if type in handles else type
 
     values = all_values(module)
     for value in values:

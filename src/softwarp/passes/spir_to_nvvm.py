@@ -20,6 +20,7 @@ from softwarp.ir.model import (
     Variable,
     constant,
 )
+from softwarp.ir.opcodes import DEBUG_RECORDS
 from softwarp.ir.types import I8, I32, I64, PTR, PointerType, VectorType
 from softwarp.passes import spir_groups, spir_math, spir_memory
 from softwarp.passes.address_spaces import renumber_address_spaces
@@ -57,11 +58,13 @@ _RESERVED = re.compile(r"__(spirv|sycl|devicelib|esimd|imf)_")
 def spir_to_nvvm(module: Module) -> None:
     """The specialization constants must have been lowered."""
     remove_unused(module)
-    renumber_address_spaces(module, _SPACES)
+    renumber_address_spaces(module, _SPACES, handles=[_EVENT])
     kernels = [f for f in definitions(module) if f.convention == "spir_kernel"]
     _spread_sub_group_sizes(module, kernels)
     for function in definitions(module):
         _fill_built_in_variables(module, function)
+    for name in [name for name in module.variables if name.startswith(_BUILT_IN)]:
+        del module.variables[name]
     rewrite(module, _lower)
     for kernel in kernels:
         _convert_kernel(module, kernel)
@@ -104,7 +107,7 @@ def _copy_for_width(module: Module, function: Function, width: int) -> Function:
 
     for block, twin in blocks.items():
         twin.phis = list(map(copy, block.phis))
-        twin.body = [copy(x) for x in block.body if not x.op.startswith("#")]
+        twin.body = [copy(x) for x in block.body if x.op not in DEBUG_RECORDS]
     twin_function = replace(
         function,
         name=f"{function.name}_width{width}",
@@ -250,17 +253,12 @@ def _convert_kernel(module: Module, kernel: Function) -> None:
 def _convert(value: Value) -> None:
     if isinstance(value.type, PointerType) and value.type.space not in (GENERIC, SHARED):
         raise CompileError(f"address space {value.type.space} is not supported")
-    if value.type is _EVENT:
-        value.type = PTR
     match value:
-        case Instruction() if value.element is _EVENT:
-            value.element = PTR
         case Instruction(site=site) if site:
             # At -O0 every call is marked noinline, which would make the kernel very slow.
             attributes = without_attributes(site.attributes, ("noinline",))
             value.site = site._replace(convention="", attributes=attributes)
         case Function():
-            value.result = PTR if value.result is _EVENT else value.result
             if "optnone" in value.attributes:
                 value.attributes = without_attributes(value.attributes, ("optnone", "noinline"))
             value.convention = value.convention.replace("spir_func", "")
