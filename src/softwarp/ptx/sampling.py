@@ -49,7 +49,8 @@ def sample(texture: Object, position: Position, number: Value = ZERO) -> Sequenc
     """The nearest texel of a level, or the weighted sum of the corners around the position."""
     b, level, linear = texture.builder, texture.level(number), texture.flag("linear")
     start, spans = _layer(texture, level, position), _spans(texture, level, position, linear)
-    corners = b.select(linear, constant(I32, 1 << len(spans)), 1)
+    between = b.icmp("ne", reduce(b.or_, [span.fraction for span in spans]), 0)
+    corners = b.select(between, constant(I32, 1 << len(spans)), 1)
 
     def add_corner(corner: Value, *sums: Value) -> tuple[Sequence[Value], Value]:
         sides = _sides(texture, corner, len(spans))
