@@ -1,5 +1,15 @@
-"""The kinds of CPU that this machine can stand in for."""
+"""The kinds of CPU that this machine can stand in for, and kernels from text."""
 
+import softwarp
 from softwarp.targets import cpu
 
 RUNNABLE = [name for name in ("avx512", "avx2", "generic") if cpu.can_run(name)]
+PTX_HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
+
+
+def load(folder, source, suffix=".cu", **options):
+    """A module from text. CUDA kernels are declared with KERNEL."""
+    path = folder / f"source{suffix}"
+    define = '#define KERNEL extern "C" __global__ void\n#line 1\n'
+    path.write_text((define if suffix == ".cu" else PTX_HEADER) + source)
+    return softwarp.load(path, **options)

@@ -14,6 +14,8 @@ OPERATORS = ["add", "add", "add", "sub", "mul", "and", "or", "xor", "shl", "shr"
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge", "lo", "ls", "hi", "hs"]
 CONSTANTS = [0, 1, 2, 3, 4, 5, 7, 8, 15, 16, 31, 32, 33, 64, 100, 255, 2**31 - 9, 2**32 - 20]
 TABLE_SIZE = 1 << 17  # words; loads index it from the middle
+INDEX_TYPES = ["u8", "s8", "u16", "s16", "u32", "s32", "clamped", "clamped"]
+CLAMP = 70
 LOCAL_WORDS = 4
 
 # Where a program may wait: "uniform" puts both kinds only where all live threads pass together.
@@ -46,7 +48,7 @@ class Generator:
             return rng.choice(leaves)
         left = self.expression(depth - 1, uniform)
         if rng.random() < 0.2:
-            return self.compute("load", left, rng.choice(["u8", "s8", "u16", "s16", "u32", "s32"]))
+            return self.compute("load", left, rng.choice(INDEX_TYPES))
         operator = rng.choice(OPERATORS)
         if operator in ("shl", "shr", "sar"):
             return self.compute(operator, left, rng.choice([1, 2, 3, 4, 5, 6, 31]))
@@ -162,7 +164,10 @@ _PROLOGUE = """.version 8.0
   st.shared.u32 [%own], 0;
   {clear}
 """
-_LOCAL = f"and.b32 %w, {{}}, {LOCAL_WORDS - 1}; mov.u64 %address, scratch; mad.wide.u32 %address, %w, 4, %address;"
+_LOCAL = (
+    f"and.b32 %w, {{}}, {LOCAL_WORDS - 1}; mov.u64 %address, scratch;"
+    " mad.wide.u32 %address, %w, 4, %address;"
+)
 _PTX = {
     **{name: f"{name}.s32 {{}}, {{}}, {{}};" for name in ("add", "sub", "min")},
     **{name: f"{name}.b32 {{}}, {{}}, {{}};" for name in ("and", "or", "xor", "shl")},
@@ -183,9 +188,12 @@ _PTX = {
 def _load(result, index, type):
     """A 32-bit index is extended, where it may wrap, and only then cut to the table's size."""
     lines = f"cvt.{type[0]}64.{type} %address, {index};"
+    if type == "clamped":
+        lines = f"min.s32 %w, {index}, {CLAMP}; max.s32 %w, %w, -{CLAMP}; cvt.s64.s32 %address, %w;"
     if type.endswith("32"):
         lines += " shr.s64 %address, %address, 17;"
-    return f"{lines} shl.b64 %address, %address, 2; add.u64 %address, %address, %table; ld.global.u32 {result}, [%address];"
+    lines += " shl.b64 %address, %address, 2; add.u64 %address, %address, %table;"
+    return f"{lines} ld.global.u32 {result}, [%address];"
 
 
 def as_ptx(steps, threads):
@@ -200,7 +208,7 @@ def as_ptx(steps, threads):
             comparison, left, right, label = operands
             type = "u32" if comparison in ("lo", "ls", "hi", "hs") else "s32"
             lines.append(
-                f"setp.{comparison}.{type} %p, {text(left)}, {right if isinstance(right, int) else text(right)}; @%p bra {label};"
+                f"setp.{comparison}.{type} %p, {text(left)}, {text(right)}; @%p bra {label};"
             )
         elif name == "load":
             lines.append(_load(text(operands[0]), text(operands[1]), operands[2]))

@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 
-from cpu.programs import LOCAL_WORDS, TABLE_SIZE
+from cpu.programs import CLAMP, LOCAL_WORDS, TABLE_SIZE
 
 
 def signed(value, bits=32):
@@ -30,6 +30,8 @@ def compare(name, a, b):
 
 
 def table_index(value, type):
+    if type == "clamped":
+        return TABLE_SIZE // 2 + max(-CLAMP, min(signed(value), CLAMP))
     bits = int(type[1:])
     value = signed(value, bits) if type[0] == "s" else value % (1 << bits)
     return TABLE_SIZE // 2 + (value >> 17 if bits == 32 else value)

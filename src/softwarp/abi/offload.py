@@ -15,6 +15,7 @@ from softwarp.abi.handles import Handles
 from softwarp.abi.offload_info import OffloadDevice, device_info, platform_info, u32, u64
 from softwarp.abi.program import store
 from softwarp.errors import CompileError, KernelError
+from softwarp.runtime.checking import BOOKS
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.kernels import Kernel
 from softwarp.runtime.memory import ADDRESS_SPACE, Allocation, Kind
@@ -222,6 +223,7 @@ def olMemAlloc(device: Pointer, kind: UInt, size: Size, out: Pointer) -> None:
     _require(AllocationOut=out)
     allocation = owner.runtime.allocate(size, _choose(_ALLOCATION_KINDS, kind, "allocation"))
     _allocations[allocation.address] = allocation, device
+    BOOKS.adopt(allocation)
     store(out, allocation.address)
 
 

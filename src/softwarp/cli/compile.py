@@ -44,6 +44,7 @@ _TARGETS = {
 @click.option("--kernel", metavar="NAME", help="Only this kernel.")
 @click.option("--block", default="256", callback=parse_dimensions, help="[default: 256 threads]")
 @constants_option
+@click.option("--explain", is_flag=True, help="Say which lines are slow on the CPU, and why.")
 @cpu_option
 @defines_option
 @includes_option
@@ -56,6 +57,7 @@ def command(
     kernel: str | None,
     block: tuple[int, int, int],
     constants: Mapping[str, object],
+    explain: bool,
     cpu: str | None,
     defines: Mapping[str, str],
     include_dirs: Sequence[str],
@@ -64,6 +66,8 @@ def command(
     stages = next((v for pattern, v in _TARGETS.items() if re.fullmatch(pattern, target)), None)
     if not stages:
         raise click.BadParameter(f"{target!r} is not cpu, sm_NN or gfxNNNN", param_hint="--target")
+    if explain and (emit or target != "cpu"):
+        raise click.UsageError("--explain is for --target cpu, and takes the place of --emit")
     emit = emit or stages[0]
     if emit not in stages:
         raise click.UsageError(f"--target {target} can --emit {', '.join(stages)}, but not {emit}")
@@ -81,7 +85,9 @@ def command(
     elif target.startswith("gfx") and emit != "thread-ir":
         write_output(output, _for_amd(units, file, target, level, emit, kernel))
     else:
-        write_output(output, _for_cpu(units, emit, kernel, block, cpu))
+        write_output(
+            output, _for_cpu(units, "explanation" if explain else emit, kernel, block, cpu)
+        )
 
 
 def _for_amd(
@@ -113,6 +119,13 @@ def _for_cpu(
     if emit == "thread-ir":
         return "\n".join(map(linked.thread_ir, kernels))
     options = _cpu_options(block, cpu_name)
+    if emit == "explanation":
+        return "".join(
+            f"kernel {name!r}\n  "
+            + "\n  ".join(linked.explanation(name, options) or ["nothing to note"])
+            + "\n"
+            for name in kernels
+        )
     if emit == "vector-ir":
         return "\n".join(linked.vector_ir(name, options) for name in kernels)
     if emit == "asm":

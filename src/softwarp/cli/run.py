@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO
 
 import click
 
 from softwarp.abi import environment
+from softwarp.cli import _findings
 
 _FORWARDED = {
     signal.SIGHUP,
@@ -28,17 +30,49 @@ _PR_SET_PDEATHSIG = 1
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--profile", "profiles", is_flag=True, help="Print each kernel's launches and times.")
+@click.option(
+    "--check", "names", multiple=True, metavar="NAME", help="memory, race, init, sync or all."
+)
+@click.option("--json", "json_path", metavar="FILE", help="Write the checks' findings as JSON.")
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def command(program: str, arguments: Sequence[str]) -> None:
+def command(
+    profiles: bool,
+    program: str,
+    arguments: Sequence[str],
+    names: Sequence[str],
+    json_path: str | None,
+) -> None:
     """Run an unchanged GPU program on the software GPU."""
-    with tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="softwarp-") as notes:
+    if json_path and not names:
+        raise click.UsageError("--json needs --check")
+    with _scratch_file() as notes, _scratch_file() as journal:
         variables = {**os.environ, **environment.variables(), "SOFTWARP_NOTES": notes.name}
-        status = _supervise([program, *arguments], variables)
+        if names:
+            variables |= _findings.variables(names, journal.name)
+        with _profile() if profiles else nullcontext({}) as more:
+            status = _supervise([program, *arguments], variables | more)
         if status:
             for line in dict.fromkeys(notes):
                 click.echo(f"softwarp: {line}", err=True, nl=False)
+        if names and _findings.summarize(journal, json_path):
+            status = status or 1
     _exit_like(status)
+
+
+def _scratch_file() -> IO[str]:
+    return tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="softwarp-")
+
+
+@contextmanager
+def _profile() -> Iterator[dict[str, str]]:
+    """Gives the variables that turn profiling on, and prints the result afterwards."""
+    from softwarp.runtime import profile
+
+    with _scratch_file() as totals:
+        yield {profile.VARIABLE: totals.name}
+        click.echo(profile.table(totals), err=True)
 
 
 def _supervise(words: Sequence[str], variables: Mapping[str, str]) -> int:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "cuda.bindings.nvrtc": "cuda_python.adapt_nvrtc",
     "cuda.core": "cuda_python.adapt_core",
+    "numba.cuda.decorators": "numba.adapt",
+    "numba_cuda_mlir.decorators": "numba.adapt_mlir",
     "pycuda.compiler": "pycuda.adapt",
     "tinygrad.helpers": "tinygrad.adapt_cache",
     "tinygrad.runtime.support.compiler_cuda": "tinygrad.adapt_nvrtc",

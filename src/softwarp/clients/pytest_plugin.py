@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 class _Watcher:
-    """Each process that runs tests has a journal of its own, which its children write to as well."""
+    """Each process that runs tests has a journal of its own, which its children share."""
 
     def __init__(self) -> None:
         from softwarp.runtime import checking

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from softwarp import ptx
-from softwarp.compiler import cache
+from softwarp.compiler import cache, progress
 from softwarp.compiler.sources import Ptx
 from softwarp.errors import CompileError
 from softwarp.ir.printer import print_module
@@ -62,12 +62,17 @@ class LinkedPtx:
     def vector_ir(self, kernel: str, options: cpu.Options) -> str:
         return cpu.vector_ir(self.parsed.lift(kernel), kernel, options)
 
+    def explanation(self, kernel: str, options: cpu.Options) -> list[str]:
+        return cpu.explanation(self.parsed.lift(kernel), kernel, options)
+
     def assembly(self, kernel: str, options: cpu.Options) -> str:
         return cpu.assembly(self.parsed.lift(kernel), kernel, options)
 
     def compile_for_cpu(self, kernel: str, options: cpu.Options) -> cpu.CpuKernel:
         def build() -> bytes:
-            return cpu.compile_kernel(self.parsed.lift(kernel), kernel, options).to_bytes()
+            module = self.parsed.lift(kernel, marked=bool(options.checks))
+            with progress.showing(kernel):
+                return cpu.compile_kernel(module, kernel, options).to_bytes()
 
         with LOCK:
             code = cache.cached(["cpu", self._digest, kernel, options.key()], build)

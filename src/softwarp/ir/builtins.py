@@ -45,3 +45,12 @@ TRAP = "llvm.trap"
 
 # Functions that a PTX module declares and the device provides.
 SERVICES = ("vprintf", "__assertfail", "malloc", "free")
+
+# The lifter writes these marks only for the checkers: builtins, and flags of instructions.
+MARK = "softwarp.check."
+VARIABLE = MARK + "variable"  # a variable's address; its flags are the name, space and size
+COMMIT_COPIES = MARK + "commit"
+AWAIT_COPIES = MARK + "await"  # all but so many groups; -1 also takes copies that are in none
+ASYNCHRONOUS = "asynchronous"  # the store of an asynchronous copy
+UNWATCHED = "unwatched"  # a store whose bytes another store of the same copy covers
+ALIGNED = "aligned"  # a barrier that all threads must meet in one place

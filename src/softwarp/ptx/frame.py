@@ -47,6 +47,9 @@ class Register:
         self.type = type
 
 
+_MARKED_SPACES = ("shared", "local")
+
+
 class _Place(NamedTuple):
     """An integer address, and the address space of the variable that it is in, if one is named."""
 
@@ -326,7 +329,12 @@ class Frame:
             raise self._not_a_register(operand)
         pointer = self._pointer_to(found)
         assert isinstance(pointer.type, PointerType)
-        return _Place(builder.cast("ptrtoint", pointer, type), pointer.type.space)
+        address = builder.cast("ptrtoint", pointer, type)
+        if self.lifter.marked and isinstance(found, Declaration) and found.space in _MARKED_SPACES:
+            mark = builder.module.declare(f"{builtins.VARIABLE}.{type}", type, [type])
+            flags = name, str(pointer.type.space), str(found.size)
+            address = builder.emit(type, "call", [mark, address], flags=flags)
+        return _Place(address, pointer.type.space)
 
     def _pointer_to(self, symbol: Declaration | syntax.Function) -> Value:
         if isinstance(symbol, syntax.Function) or symbol.space not in ("local", "param"):

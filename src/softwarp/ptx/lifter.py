@@ -40,10 +40,10 @@ _SERVICES: dict[str, _Signature] = {
 }
 
 
-def lift(symbols: Symbols, kernel: syntax.Function) -> Module:
+def lift(symbols: Symbols, kernel: syntax.Function, marked: bool = False) -> Module:
     if unsupported.needs_clusters(kernel):
         raise symbols.error(kernel, "this kernel needs thread block clusters: not supported")
-    lifter = ModuleLifter(symbols)
+    lifter = ModuleLifter(symbols, marked)
     with paused_collector():
         lifter.declare(kernel)
         lifter.finish()
@@ -55,8 +55,8 @@ def _signature(function: syntax.Function) -> _Signature:
 
 
 class ModuleLifter:
-    def __init__(self, symbols: Symbols) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: Symbols, marked: bool) -> None:
+        self.symbols, self.marked = symbols, marked
         self.module = Module()
         self._declared: dict[Symbol, Function | Variable] = {}
         self._pending: list[tuple[Symbol, Function | Variable]] = []

@@ -148,6 +148,16 @@ class Operation:
     def as_type(self, value: Value, type: str) -> Value:
         return self.builder.bitcast(value, IR_TYPES[type])
 
+    def mark(self, name: str, *arguments: Value) -> None:
+        """Call one of the checkers' builtins, if they are wanted."""
+        if self.frame.lifter.marked:
+            self.builder.call(name, types.VOID, *arguments)
+
+    def flag(self, flag: str) -> None:
+        """Flag the last instruction for the checkers, if they are wanted."""
+        if self.frame.lifter.marked:
+            self.builder.block.body[-1].flags += (flag,)
+
     def when(self, condition: Value) -> AbstractContextManager[None]:
         """Run what is emitted inside the ``with`` only if `condition` holds."""
         return self.frame.when(condition)

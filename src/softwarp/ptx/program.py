@@ -89,14 +89,17 @@ class Program:
     def footprints(self) -> Mapping[str, Footprint]:
         return footprints(self._symbols, self._kernels)
 
-    def lift(self, kernel: str) -> model.Module:
-        """Fresh thread IR of a kernel, all that it can call, and the variables that they use."""
+    def lift(self, kernel: str, marked: bool = False) -> model.Module:
+        """Fresh thread IR of a kernel, all that it can call, and the variables that they use.
+
+        If `marked`, it has the marks that the checkers need, which only the CPU target knows.
+        """
         # A program whose kernels are all in the cache never needs the instruction tables.
         from softwarp.ptx.lifter import lift
 
         if kernel not in self._kernels:
             raise CompileError(f"there is no kernel named '{kernel}'")
-        return lift(self._symbols, self._kernels[kernel])
+        return lift(self._symbols, self._kernels[kernel], marked)
 
     def _relocations(self, variable: Declaration) -> tuple[Relocation, ...]:
         symbols = self._symbols

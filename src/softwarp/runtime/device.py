@@ -109,9 +109,13 @@ class Device(ABC):
         label: str = "",
         align: int = ALIGNMENT,
         writable: bool = True,
+        spare: int = 0,
     ) -> Allocation:
-        """Zeroed memory, which lasts until `ADDRESS_SPACE.free` and the end of earlier work."""
-        padding = -size % ALIGNMENT
+        """Zeroed memory, which lasts until `ADDRESS_SPACE.free` and the end of earlier work.
+
+        Kernels may read up to its alignment past the end, and `spare` bytes more.
+        """
+        padding = -size % ALIGNMENT + spare
         address, owner = self.reserve(size + padding or ALIGNMENT, kind, max(align, ALIGNMENT))
         label = label or f"a {kind} allocation"
         return ADDRESS_SPACE.add(

@@ -6,6 +6,7 @@ import os
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
@@ -103,6 +104,7 @@ class AddressSpace:
         self._registered: list[Allocation] = []  # these may overlap anything
         self._abandoned: deque[Allocation] = deque()
         self._snapshot: Snapshot | None = None
+        self.on_free: Callable[[Allocation], None] | None = None  # called with the lock held
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
@@ -180,6 +182,8 @@ class AddressSpace:
         else:
             return False
         self._snapshot = None
+        if self.on_free:
+            self.on_free(allocation)
         return True
 
 

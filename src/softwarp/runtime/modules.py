@@ -18,6 +18,7 @@ from softwarp.compiler.sources import (
     files_to_ptx,
     llvm_sources,
 )
+from softwarp.runtime.checking import parse_checks
 from softwarp.runtime.device import Code, Device, Dimensions, Image, LoadOptions
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.kernels import Kernel
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
     from softwarp.runtime.arrays import DeviceArray
     from softwarp.runtime.constants import Constant
-
-CHECKS = ("memory", "race", "init", "sync")
 
 # LLVM's NVPTX back end turns constructors and destructors into these kernels.
 _STRUCTOR_KERNELS = {"init": "nvptx$device$init", "fini": "nvptx$device$fini"}
@@ -62,7 +61,7 @@ def load(
         include_dirs=_as_list(include_dirs),
         constants=encode_constants(sources, constants),
     )
-    checks = frozenset([checks] if isinstance(checks, str) else checks)
+    checks = parse_checks([checks] if isinstance(checks, str) else checks)
     return Module(files_to_ptx(paths, options), device, LoadOptions(checks, cpu), sources)
 
 
@@ -90,8 +89,6 @@ class Module:
         options: LoadOptions,
         sources: Sequence[LlvmSource] = (),
     ) -> None:
-        if unknown := options.checks.difference(CHECKS):
-            raise UsageError("argument", f"unknown check {min(unknown)!r}; choose from {CHECKS}")
         linked = LinkedPtx(units)
         self.device, self.program = device, linked.program
         self._sources = sources

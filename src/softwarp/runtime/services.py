@@ -6,6 +6,7 @@ from bisect import bisect
 from collections.abc import Callable
 
 from softwarp.errors import KernelError
+from softwarp.runtime.checking import BOOKS, NEVER_WRITTEN, NOT_ALLOCATED, WRITTEN
 from softwarp.runtime.device import Device
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.memory import Allocation
@@ -33,22 +34,31 @@ class Heap:
         self._device = device
         self._gaps: list[tuple[int, int]] = []  # start and end, in rising order
         self._ends: dict[int, int] = {}  # of the blocks in use, by their start
+        self._is_checked = False
 
-    def create(self) -> None:
+    def create(self, checks: frozenset[str] = frozenset()) -> None:
+        """A kernel with these checks is about to use the heap."""
         with _heap_lock:
             if self.allocation is None:
                 self.allocation = self._device.allocate(self.size, label="the device heap")
                 self.allocation.is_variable = True
                 self._gaps = [(self.allocation.address, self.allocation.end)]
+            if checks & {"memory", "init"} and not self._is_checked:
+                self._is_checked = True
+                BOOKS.adopt_heap(self.allocation)
+                for start, end in self._ends.items():
+                    BOOKS.mark(start, end - start)
 
-    def allocate(self, size: int) -> int:
-        """The start of the first gap that is large enough, or 0."""
+    def allocate(self, size: int, defined: bool = True) -> int:
+        """The start of the first gap that is large enough, or 0. `defined` is for the checkers."""
+        wanted, size = size, size + self._is_checked  # so that a gap follows the block
         size = size + -size % _HEAP_ALIGNMENT or _HEAP_ALIGNMENT
         with _heap_lock:
             for index, (start, end) in enumerate(self._gaps):
                 if end - start >= size:
                     self._gaps[index : index + 1] = [(start + size, end)] * (start + size < end)
                     self._ends[start] = start + size
+                    BOOKS.mark(start, wanted, WRITTEN if defined else NEVER_WRITTEN)
                     return start
         return 0
 
@@ -60,6 +70,7 @@ class Heap:
                     "illegal-address",
                     f"free of {start:#x}, which malloc did not return or is already free",
                 )
+            BOOKS.mark(start, end - start, NOT_ALLOCATED)
             first = last = bisect(self._gaps, (start, end))
             if first and self._gaps[first - 1][1] == start:
                 first -= 1
@@ -73,8 +84,8 @@ class Heap:
 class LaunchServices:
     """Serves the threads of one launch. Printed text goes out in batches, and at `flush`."""
 
-    def __init__(self, heap: Heap, write: Callable[[bytes], None]) -> None:
-        self._heap, self._write = heap, write
+    def __init__(self, heap: Heap, write: Callable[[bytes], None], checks: frozenset[str]) -> None:
+        self._heap, self._write, self._checks = heap, write, checks
         self._output: list[bytes] = []
         self._output_lock = threading.Lock()
         self._templates: dict[int, bytes] = {}
@@ -126,7 +137,7 @@ class LaunchServices:
         )
 
     def _malloc(self, read: Read, size: int) -> int:
-        return self._heap.allocate(size)
+        return self._heap.allocate(size, defined="init" not in self._checks)
 
     def _free(self, read: Read, address: int) -> int:
         if address:

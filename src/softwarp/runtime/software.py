@@ -6,7 +6,8 @@ from itertools import count
 
 from softwarp.compiler.linked import LOCK, LinkedPtx, choose_cpu
 from softwarp.errors import CompileError
-from softwarp.runtime import engine
+from softwarp.runtime import engine, profile
+from softwarp.runtime.checking import BOOKS, process_checks
 from softwarp.runtime.device import Code, Device, Dimensions, Image, Launch, Limits, LoadOptions
 from softwarp.runtime.errors import UsageError
 from softwarp.runtime.memory import (
@@ -61,6 +62,8 @@ class SoftwareDevice(Device):
 
     def _copy(self, to: int, source: int, size: int) -> None:
         ctypes.memmove(to, source, size)
+        if BOOKS.tracked:
+            BOOKS.copy(to, source, size)
 
 
 def _runnable(name: str) -> str:
@@ -89,8 +92,21 @@ def _joined(parts: Sequence[engine.AddressMap]) -> engine.AddressMap:
     return whole
 
 
+def _executable(
+    kernel: cpu.CpuKernel, addresses: dict[str, int], raises: bool
+) -> engine.Executable:
+    if kernel.check_notes is None:
+        return engine.Executable(kernel, addresses)
+    from softwarp.runtime.engine.checked import CheckedExecutable
+
+    return CheckedExecutable(kernel, addresses, BOOKS, raises)
+
+
 class _SoftwareImage(Image):
     def __init__(self, device: SoftwareDevice, linked: LinkedPtx, options: LoadOptions) -> None:
+        self._raises_findings = bool(options.checks)  # the process's own checks only observe
+        options = options._replace(checks=options.checks | process_checks())
+        BOOKS.prepare(options.checks)
         self._device, self._linked, self._options = device, linked, options
         self._cpu = _runnable(choose_cpu(options.cpu))
         program = linked.program
@@ -99,25 +115,34 @@ class _SoftwareImage(Image):
         }
         self.variables = {}
         try:
-            self._place_variables()
-            self._initialize_variables()
+            self._initialize_variables(self._place_variables())
         except BaseException:
             for allocation in self.variables.values():
                 ADDRESS_SPACE.abandon(allocation)
             raise
 
-    def _place_variables(self) -> None:
+    def _place_variables(self) -> list[str]:
+        """Returns the names of those that got new memory."""
+        managed, fresh = self._options.managed or {}, []
         for name, variable in self._linked.program.variables.items():
-            label = f"{variable.space} '{name}'"
+            if allocation := managed.get(name):
+                self._addresses[name] = allocation.address
+                continue
+            label, is_managed = f"{variable.space} '{name}'", name in managed
+            kind: Kind = "managed" if is_managed else "device"
+            # A GPU packs variables together, so a read just past one never faults there.
             allocation = self._device.allocate(
-                variable.size, "device", label, variable.align, writable=variable.space != "const"
+                variable.size, kind, label, variable.align, variable.space != "const", ALIGNMENT
             )
             allocation.is_variable = True
-            self.variables[name] = allocation
+            (managed if is_managed else self.variables)[name] = allocation
             self._addresses[name] = allocation.address
+            fresh.append(name)
+        return fresh
 
-    def _initialize_variables(self) -> None:
-        for name, variable in self._linked.program.variables.items():
+    def _initialize_variables(self, names: Iterable[str]) -> None:
+        for name in names:
+            variable = self._linked.program.variables[name]
             start = self._addresses[name]
             ctypes.memmove(start, variable.data, min(len(variable.data), variable.size))
             for relocation in variable.relocations:
@@ -132,14 +157,15 @@ class _SoftwareImage(Image):
 
     def code(self, kernel: str, block: Dimensions) -> Code:
         options = cpu.Options(block, self._cpu, self._options.checks)
-        compiled = self._linked.compile_for_cpu(kernel, options)
+        with profile.timed(kernel, "compile"):
+            compiled = self._linked.compile_for_cpu(kernel, options)
         if missing := [symbol for symbol in compiled.symbols if symbol not in self._addresses]:
             raise CompileError(
                 f"kernel '{kernel}' uses '{missing[0]}', which is not defined; "
                 "load the module that defines it too"
             )
         with LOCK:
-            executable = engine.Executable(compiled, self._addresses)
+            executable = _executable(compiled, self._addresses, self._raises_findings)
         return _SoftwareCode(self._device, compiled, executable, self._options)
 
 
@@ -152,10 +178,12 @@ class _SoftwareCode(Code):
         options: LoadOptions,
     ) -> None:
         self._device, self._executable, self._output = device, executable, options.output
-        self._needs_services = bool(compiled.services)
+        if profile.PATH:  # otherwise a launch is spared the cost
+            self.run = profile.timed(compiled.name, "run")(self.run)  # type: ignore[method-assign]
+        self._needs_services, self._checks = bool(compiled.services), options.checks
         self.static_shared, self.local_size = compiled.static_shared, compiled.local_size
         if "malloc" in compiled.services:
-            device.heap.create()
+            device.heap.create(options.checks)
 
     def resident_blocks(self, shared: int) -> int:
         return engine.MAX_RESIDENT_BLOCKS
@@ -170,7 +198,9 @@ class _SoftwareCode(Code):
         memory = self._device.view(snapshot)
         if borrowed:
             memory = [*memory, _address_map(borrowed)]
-        services = LaunchServices(self._device.heap, self._output) if self._needs_services else None
+        services = None
+        if self._needs_services:
+            services = LaunchServices(self._device.heap, self._output, self._checks)
         try:
             self._executable.run(parameters, grid, shared, memory, services, timeout, workspace)
         finally:

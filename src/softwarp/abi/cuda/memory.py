@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import count
+from weakref import WeakValueDictionary
 
 from softwarp.abi.cuda import capture
 from softwarp.abi.cuda.contexts import Context
@@ -11,6 +12,7 @@ from softwarp.abi.cuda.status import CudaError, Status, handle_table, require, u
 from softwarp.abi.cuda.streams import Stream
 from softwarp.abi.handles import Handles
 from softwarp.abi.program import host_span
+from softwarp.runtime.checking import BOOKS
 from softwarp.runtime.device import Device
 from softwarp.runtime.memory import ADDRESS_SPACE, Allocation, Kind
 from softwarp.runtime.software import SoftwareDevice
@@ -57,6 +59,7 @@ class Block:
 
     def _enter(self) -> None:
         BLOCKS[self.allocation.address] = self
+        BOOKS.adopt(self.allocation)
         self.context.resources[self] = None
         if self.pool:
             self.pool.count(self.allocation.size)
@@ -108,7 +111,9 @@ def free(address: int, is_host: bool = False) -> None:
         capture.forbid_unsafe_call()
         block.context.drain()
         block.release()
-        block.context.raise_failure()
+        # The error stays for the next wait, since a finalizer that frees would swallow it.
+        if fault := block.context.fault:
+            raise CudaError(fault)
 
 
 def _freeable(address: int) -> Block:
@@ -118,7 +123,8 @@ def _freeable(address: int) -> Block:
 def register(context: Context, address: int, size: int, flags: int) -> None:
     require(address and size and flags < 16, "the range or the flags are not valid")
     host_span(address, size)
-    for other in ADDRESS_SPACE.snapshot().allocations:
+    snapshot = ADDRESS_SPACE.snapshot()
+    for other in (*snapshot.allocations, *snapshot.registered):
         if other.address < address + size and address < other.end:
             is_pinned = other.kind in ("registered", "host")
             status = Status.HOST_MEMORY_ALREADY_REGISTERED if is_pinned else Status.INVALID_VALUE
@@ -246,6 +252,7 @@ class Pool:
 _default_pools: dict[tuple[Device, Kind], Pool] = {}
 _chosen_pools: dict[tuple[Device, Kind], Pool] = {}
 _graph_pools: dict[Device, Pool] = {}
+_graph_blocks: WeakValueDictionary[int, Block] = WeakValueDictionary()  # by address
 
 
 def default_pool(device: SoftwareDevice, kind: Kind = "device") -> Pool:
@@ -297,11 +304,19 @@ class Free(Operation):
 
 
 def allocation_node(context: Context, size: int) -> Allocate:
-    return Allocate(graph_pool(context.device).allocate(context, size))
+    block = graph_pool(context.device).allocate(context, size)
+    _graph_blocks[block.allocation.address] = block
+    return Allocate(block)
+
+
+def _free(address: int) -> Free:
+    return Free(_starting_at(address, "device", "managed", "host"))
 
 
 def free_node(address: int) -> Free:
-    return Free(_starting_at(address, "device", "managed", "host"))
+    """What a graph allocates need not exist until that graph is launched again."""
+    block = _graph_blocks.get(address)
+    return Free(block) if block else _free(address)
 
 
 def allocate_async(stream: Stream, size: int, pool: Pool | None = None) -> int:
@@ -318,4 +333,4 @@ def allocate_async(stream: Stream, size: int, pool: Pool | None = None) -> int:
 
 def free_async(stream: Stream, address: int) -> None:
     if address:
-        stream.add(free_node(address))
+        stream.add(free_node(address) if stream.capture else _free(address))

@@ -12,6 +12,7 @@ from softwarp.abi.cuda.memory import MemoryType
 from softwarp.abi.cuda.status import require
 from softwarp.abi.cuda.streams import Stream
 from softwarp.abi.program import host_span
+from softwarp.runtime.checking import BOOKS
 from softwarp.runtime.device import Device
 from softwarp.runtime.memory import ADDRESS_SPACE, Allocation, host_memory
 
@@ -35,9 +36,10 @@ class Place(NamedTuple):
 
     def holder(self, width: int, height: int, depth: int) -> Allocation | None:
         """Check a box that starts here, and return its allocation. Pageable memory has none."""
-        if height > 1 or depth > 1:
+        if height > 1 or depth > 1 or self.array:
             require(self.x + width <= self.pitch, "a row is wider than the pitch")
-        require(depth == 1 or self.y + height <= self.rows, "the copy is higher than a layer")
+        if depth > 1 or self.array:
+            require(self.y + height <= self.rows, "the copy is higher than a layer")
         require(self.address, "the address is null")
         start = self.row(0, 0)
         size = self.row(height - 1, depth - 1) + width - start
@@ -211,6 +213,7 @@ class WordOperations(Operation):
             word = layout.from_address(operation.address)
             if operation.condition is None:
                 word.value = operation.value
+                BOOKS.mark(operation.address, operation.size)
                 continue
             while not (operation.holds(word.value) or stream.context.fault):
                 time.sleep(_POLL_SECONDS)

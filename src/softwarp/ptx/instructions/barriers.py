@@ -29,9 +29,15 @@ def _barrier_operands(op: Operation) -> tuple[Value, Value]:
     return op.builder.and_(number, _BARRIERS - 1), count
 
 
+def _flag_if_aligned(op: Operation) -> None:
+    if op.opcode == "bar" or op["aligned"]:
+        op.flag(builtins.ALIGNED)
+
+
 @table.row("bar{.cta}.sync a{, b}", "barrier{.cta}.sync{.aligned} a{, b}")
 def _wait(op: Operation) -> None:
     op.builder.call(builtins.BARRIER, VOID, *_barrier_operands(op))
+    _flag_if_aligned(op)
 
 
 @table.row("bar{.cta}.arrive a, b", "barrier{.cta}.arrive{.aligned} a, b")
@@ -43,6 +49,7 @@ def _reduce(op: Operation) -> None:
     builder, vote = op.builder, op.read("c", "pred")
     vote = builder.not_(vote) if op["op"] == "and" else vote
     count = builder.call(builtins.BARRIER_COUNT, I32, *_barrier_operands(op), vote)
+    _flag_if_aligned(op)
     if op["popc"]:
         op.write("d", count)
     else:

@@ -1,5 +1,6 @@
 """Barriers in shared memory. Each is one 64-bit word, which only atomic additions change."""
 
+from softwarp.ir import builtins
 from softwarp.ir.model import Value, constant
 from softwarp.ir.types import I32, I64
 from softwarp.ptx.instructions.memory import ORDERINGS, SCOPES
@@ -82,6 +83,7 @@ def _arrive(op: Operation) -> None:
 @table.row("cp.async.mbarrier.arrive{.noinc}{.space}.b64 [addr]", arrive="arrive")
 def _arrive_after_copies(op: Operation) -> None:
     """The copies are done. Without ``.noinc``, the arrival cancels out against an increment."""
+    op.mark(builtins.AWAIT_COPIES, constant(I32, -1))
     if op["noinc"]:
         _advance(op, constant(I64, -1 << _PENDING), "release")
     else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from softwarp.ir import types
+from softwarp.ir import builtins, types
 from softwarp.ir.model import Constant, Value, constant
 from softwarp.ir.types import I8, I32, I64, Type
 from softwarp.ptx.datatypes import IR_TYPES, size_of
@@ -153,6 +153,7 @@ def _copy(op: Operation) -> None:
     def copy(type: Type, source: Value, destination: Value, align: int) -> None:
         value = builder.load(type, op.to_pointer(source, "global"), align)
         builder.store(value, op.to_pointer(destination, "shared"), align)
+        op.flag(builtins.UNWATCHED if type is I8 else builtins.ASYNCHRONOUS)
 
     def copy_byte(index: Value) -> tuple[list[Value], Value]:
         copy(
@@ -177,14 +178,21 @@ def _copy(op: Operation) -> None:
         zeros: Value = constant(I32, 0)
         zeros = builder.pack(type, [zeros] * (size // 4)) if size > 4 else zeros
         builder.store(zeros, op.to_pointer(destination, "shared"), size)
+        op.flag(builtins.ASYNCHRONOUS)
         if not ignorable:
             with op.when(builder.icmp("ne", wanted, 0)):
                 op.repeat([constant(I32, 0)], copy_byte)
 
 
-@table.row("cp.async.commit_group", "cp.async.wait_group N", "cp.async.wait_all", pure=True)
+@table.row("cp.async.commit_group", "cp.async.wait_group N", "cp.async.wait_all")
 def _wait_for_copies(op: Operation) -> None:
     """Every copy has already finished."""
+    if "N" in op.operands:
+        op.mark(builtins.AWAIT_COPIES, op.read("N", "u32"))
+    elif op.statement.spelling.endswith("wait_all"):
+        op.mark(builtins.AWAIT_COPIES, constant(I32, -1))
+    else:
+        op.mark(builtins.COMMIT_COPIES)
 
 
 @table.row(

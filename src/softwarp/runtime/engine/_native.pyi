@@ -12,6 +12,7 @@ def run(
     serve: Callable[[int, int, int, int, tuple[int, ...]], int] | None,
     timeout: float,
     workspace: int,
+    checks: int = 0,
     /,
 ) -> tuple[int, int, int, int, int] | None: ...
 def read(worker: int, thread: int, address: int, size: int, /) -> bytes | None: ...

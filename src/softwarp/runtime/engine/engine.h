@@ -42,13 +42,13 @@ struct Worker {
   int64_t fuel;
   uint64_t launch_index, workspace, parameters;
   uint32_t block_index[3], grid_size[3];
-  uint32_t dynamic_shared, shared_size, core_index, core_count, votes, unused[3];
+  uint32_t dynamic_shared, shared_size, core_index, core_count, votes, shared_written, unused[2];
   struct Private *own;
   Helper *helpers[12];
 };
 
 typedef struct {
-  uint8_t kind, space, size, count, shift, operation, unused[2];
+  uint8_t kind, space, size, count, shift, operation, event, traits;
   uint32_t span;
   int32_t pattern;
 } Site;
@@ -74,9 +74,9 @@ typedef struct {
   uint64_t start, readable, writable, reach;
 } Extent;
 
-/* The memory that a site last hit. Generated code reads the first two fields. */
+/* The memory that a site last hit. Generated code reads the first two fields, and owns the last. */
 typedef struct {
-  uint64_t start, limit, size, unused;
+  uint64_t start, limit, size, anchored;
 } Cache;
 
 typedef enum { NO_FAULT, ILLEGAL, MISALIGNED, AT_SITE, DEADLOCK, TIMEOUT, RAISED, NO_MEMORY } Cause;
@@ -101,6 +101,7 @@ typedef struct Job {
   bool (*poll)(struct Job *job);
   bool (*serve)(Worker *worker, const Site *site, uint32_t thread, uint64_t *result);
   void *host;
+  struct Checks *checks; /* or null */
 
   uint64_t blocks;
   _Alignas(64) atomic_uint_fast64_t next_block;
@@ -134,6 +135,7 @@ typedef struct {
 typedef struct Private {
   Job *job;
   const Kernel *kernel;
+  struct Observer *observer; /* in a checked launch */
   uint8_t *shared, *local;
   uint64_t block;
   bool is_caller, is_spinning, progressed;
@@ -161,6 +163,7 @@ void run_job(Job *job);
 uint32_t core_count(void);
 int64_t now(void);
 _Noreturn void fail(Worker *worker, Cause cause, uint32_t site, uint32_t thread, uint64_t address);
+void add_worker(Job *job);
 void note_idle(Worker *worker, bool idle);
 Helper attend;
 
@@ -171,6 +174,18 @@ Helper park, exchange;
 /* memory.c */
 bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t size, uint8_t *out);
 Helper access_memory, copy_memory;
+
+/* checks.c */
+void run_checked_job(Job *job);
+void join_checks(Worker *worker);
+void leave_checks(struct Observer *observer);
+void observe_block(struct Observer *observer);
+void observe_warp_sync(struct Observer *observer, const Warp *warp, uint32_t mask);
+void observe_arrival(struct Observer *observer, const Warp *warp, const Group *group);
+void observe_release(struct Observer *observer, uint32_t barrier, uint32_t warps);
+void observe_polling(struct Observer *observer, bool progressed);
+void observe_deadlock(struct Observer *observer);
+Helper observe;
 
 /* preserve.c */
 void find_rare_helpers(Helper **rare_access, Helper **rare_attend);

@@ -31,7 +31,9 @@ class Executable:
         self._description = _words(  # a Kernel of engine.h
             [
                 self._code.address,
-                *map(ctypes.addressof, (self._sites, self._patterns, self._symbols)),
+                ctypes.addressof(self._sites),
+                ctypes.addressof(self._patterns),
+                ctypes.addressof(self._symbols),
                 *(site_count, len(kernel.symbols), math.prod(kernel.block)),
                 *(kernel.lockstep, kernel.polls, kernel.parameter_size),
                 kernel.static_shared,
@@ -50,22 +52,37 @@ class Executable:
         services: Services | None = None,
         timeout: float | None = None,
         workspace: int = 0,
+        checks: int = 0,
     ) -> None:
         """Run the grid and wait. The kernel sees only `memory`.
 
-        `workspace` is the address of a cooperative launch's zeroed workspace.
+        `workspace` is the address of a cooperative launch's zeroed workspace, and `checks` that
+        of the checkers' state.
         """
-        serve = partial(self._serve, services, grid) if self.kernel.services else None
+        serve = partial(self._serve, services, grid) if services else None
         tables = [addresses.table for addresses in memory]
         seconds = math.inf if timeout is None else timeout
         fault = _native.run(
-            self._address, parameters, grid, dynamic_shared, tables, serve, seconds, workspace
+            self._address,
+            parameters,
+            grid,
+            dynamic_shared,
+            tables,
+            serve,
+            seconds,
+            workspace,
+            checks,
         )
         if fault:
             cause, site, block, thread, address = fault
+            memory = self.reported_memory(memory)
             launch = reports.Launch(self.kernel, dynamic_shared, memory, timeout)
             kind, detail = reports.explain(launch, cause, self._sites[site], address)
             raise reports.error(self.kernel, kind, detail, site, grid, block, thread)
+
+    def reported_memory(self, memory: Sequence[AddressMap]) -> Sequence[AddressMap]:
+        """The memory that a report may name."""
+        return memory
 
     def _serve(
         self,

@@ -169,7 +169,13 @@ static void update_lanes(Worker *worker, const Site *site, uint32_t mask, uint8_
     uint8_t *place = places[first_lane(mask)];
     uint32_t run = 0;
     for (; mask && places[first_lane(mask)] == place; mask &= mask - 1) run |= mask & -mask;
-    update(worker, site, place, run, alone);
+    uint32_t *operand = &worker->data[0].u32[first_lane(run)];
+    if (site->size != 4 || site->operation != ADD || run & (run - 1)) {
+      update(worker, site, place, run, alone);
+    } else { /* the commonest by far, and one instruction */
+      worker->own->progressed |= *operand != 0;
+      *operand = __atomic_fetch_add((uint32_t *)place, *operand, __ATOMIC_SEQ_CST);
+    }
   }
 }
 
@@ -180,7 +186,10 @@ INLINE void move_lanes(Row *restrict data, uint32_t mask, uint8_t *const *places
   uint8_t pieces[LANES * ROWS * 16];
   uint8_t *packed = count > 1 ? pieces : data->bytes;
   uint32_t total = size * count;
-  if (!writes) EACH_LANE(lane, mask) memcpy(packed + lane * total, places[lane], total);
+  if (!writes && mask == ~0u)
+#pragma GCC unroll 8
+    for (uint32_t lane = 0; lane < LANES; lane++) memcpy(packed + lane * total, places[lane], total);
+  else if (!writes) EACH_LANE(lane, mask) memcpy(packed + lane * total, places[lane], total);
   if (count > 1)
     for (uint32_t lane = 0; lane < LANES; lane++)
 #pragma GCC unroll 4
@@ -251,7 +260,9 @@ static void locate_singly(Worker *worker, uint32_t number, uint32_t warp, uint32
         remember(cache, found, site);
     } else if (space == SHARED) {
       to->places[lane] = own->shared + offset;
-      inside = offset + size <= worker->shared_size;
+      /* Compilers widen the last few elements into one vector load. */
+      bool widened = site->kind == LOAD && site->count > 1 && offset < worker->shared_size;
+      inside = widened || offset + size <= worker->shared_size;
     } else {
       to->places[lane] = to->staged[lane];
       inside = offset + size <= own->kernel->local_size;
@@ -263,13 +274,16 @@ static void locate_singly(Worker *worker, uint32_t number, uint32_t warp, uint32
   }
 }
 
-/* First try all lanes at once, in shared memory or in the memory that the site last hit. */
+/* First try all lanes at once: in shared or local memory, or in the memory that the site last hit. */
 INLINE void locate(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask,
                    const Addresses *given, Targets *restrict to) {
   const Site *site = &worker->own->kernel->sites[number];
   const Cache *cache = cache_of(worker, number);
-  bool shared = site->space == SHARED;
+  const Private *own = worker->own;
+  bool shared = site->space == SHARED, local = site->space == LOCAL;
   uint64_t start = shared ? 0 : cache->start, size = shared ? worker->shared_size : cache->size;
+  if (local && site->size * site->count <= 4 && site->size * site->count <= 1 << site->shift)
+    size = own->kernel->local_size; /* within one word, so it needs no staging */
   uint64_t base = shared ? (uintptr_t)worker->own->shared : 0, last = size - site->size * site->count;
   uint64_t misaligned = (1u << site->shift) - 1, wrong = (uint64_t)((int64_t)last >> 63);
   expand(worker->own->kernel, site, given, to->addresses);
@@ -279,6 +293,9 @@ INLINE void locate(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask
     wrong |= problems & -((uint64_t)mask >> lane & 1);
     to->places[lane] = (uint8_t *)(base + address);
   }
+  if (local)
+    for (uint32_t lane = 0; lane < LANES; lane++)
+      to->places[lane] = local_byte(own, warp * LANES, (uint32_t)to->addresses[lane]) + 4 * lane;
   to->locals = 0;
   if (wrong) locate_singly(worker, number, warp, mask, to);
 }
@@ -288,6 +305,7 @@ FOR_EACH_CPU static void access_lanes(Worker *worker, uint32_t number, uint32_t 
   Targets to;
   locate(worker, number, warp, mask, &worker->address, &to);
   if (site->kind == ATOMIC) update_lanes(worker, site, mask, to.places);
+  else if (site->operation) return; /* only a check */
   else move(worker->data, site, mask, to.places);
   if (site->kind != LOAD)
     EACH_LANE(lane, to.locals)

@@ -46,16 +46,17 @@ static bool serve(Worker *worker, const Site *site, uint32_t thread, uint64_t *r
 static PyObject *run(PyObject *module, PyObject *args) {
   Host host = {0};
   Job job = {.poll = poll_signals, .serve = serve, .host = &host};
-  unsigned long long kernel, workspace;
+  unsigned long long kernel, workspace, checks = 0;
   Py_ssize_t size;
   PyObject *maps;
   double timeout;
-  if (!PyArg_ParseTuple(args, "Ky#(III)IO!OdK", &kernel, &job.parameters, &size, &job.grid[0],
+  if (!PyArg_ParseTuple(args, "Ky#(III)IO!OdK|K", &kernel, &job.parameters, &size, &job.grid[0],
                         &job.grid[1], &job.grid[2], &job.dynamic_shared, &PyList_Type, &maps,
-                        &host.serve, &timeout, &workspace))
+                        &host.serve, &timeout, &workspace, &checks))
     return NULL;
   job.kernel = (const Kernel *)(uintptr_t)kernel;
   job.workspace = workspace;
+  job.checks = (struct Checks *)(uintptr_t)checks;
   if ((uint64_t)size < job.kernel->parameter_size || PyList_Size(maps) > MAX_MAPS)
     return PyErr_Format(PyExc_ValueError, "too few parameters, or too many address maps");
   for (Py_ssize_t index = 0; index < PyList_Size(maps); index++) {
@@ -70,7 +71,7 @@ static PyObject *run(PyObject *module, PyObject *args) {
   fenv_t environment;
   fegetenv(&environment);
   fesetenv(FE_DFL_ENV);
-  run_job(&job);
+  (checks ? run_checked_job : run_job)(&job);
   fesetenv(&environment);
   Py_END_ALLOW_THREADS
 

@@ -100,6 +100,12 @@ static void recruit(Job *job, uint32_t seats) {
   while (seats--) pthread_cond_signal(&pool.work);
 }
 
+void add_worker(Job *job) {
+  pthread_mutex_lock(&pool.lock);
+  recruit(job, 1);
+  pthread_mutex_unlock(&pool.lock);
+}
+
 static uint64_t blocks_left(const Job *job) {
   uint64_t next = job->next_block;
   return next < job->blocks ? job->blocks - next : 0;
@@ -117,7 +123,7 @@ int64_t attend(Worker *worker, uint32_t site, uint32_t warp, uint32_t mask) {
     own->last_poll = time;
     uint64_t left = blocks_left(job);
     pthread_mutex_lock(&pool.lock);
-    if (left && cores > 1) recruit(job, left < cores - 1 ? (uint32_t)left : cores - 1);
+    if (left && cores > 1 && !job->checks) recruit(job, left < cores - 1 ? (uint32_t)left : cores - 1);
     pthread_mutex_unlock(&pool.lock);
   } else if (time - own->last_poll > POLL_INTERVAL) {
     own->last_poll = time;
@@ -166,7 +172,8 @@ static int64_t read_clock(Worker *worker, uint32_t site, uint32_t warp, uint32_t
 }
 
 static Helper *const helpers[] = {access_memory, copy_memory,   fault_at_site, park,
-                                  exchange,      round_doubles, call_service,  read_clock};
+                                  exchange,      round_doubles, call_service,  read_clock,
+                                  observe};
 
 static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_size) {
   const Kernel *kernel = job->kernel;
@@ -187,6 +194,7 @@ static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_s
   Private *own = worker->own = &memory->own;
   own->job = job;
   own->kernel = kernel;
+  own->observer = NULL;
   own->shared = base + kernel->shared_offset;
   own->local = base + kernel->local_offset;
   own->is_spinning = false;
@@ -199,6 +207,7 @@ static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_s
 static void run_blocks(Worker *worker, Job *job) {
   const Kernel *kernel = job->kernel;
   uint32_t *index = worker->block_index;
+  if (job->checks) join_checks(worker);
   for (uint64_t most = 1;; most += most < (1 << 20) ? most : 0) {
     uint64_t count = kernel->polls ? 1 : blocks_left(job) / (8 * cores) + 1;
     if (count > most) count = most;
@@ -211,6 +220,7 @@ static void run_blocks(Worker *worker, Job *job) {
     for (; block < end; block++) {
       if (atomic_load_explicit(&job->stop, memory_order_relaxed)) return;
       worker->own->block = block;
+      if (job->checks) observe_block(worker->own->observer);
       if (kernel->lockstep) kernel->entry(worker, 0, 0, 0);
       else schedule_block(worker);
       for (int axis = 0; axis < 3 && ++index[axis] == job->grid[axis]; axis++) index[axis] = 0;
@@ -240,6 +250,7 @@ static void work_on(Job *job, uint32_t seat) {
   worker->own->is_caller = seat == 0;
   worker->fuel = seat ? FUEL : FIRST_FUEL;
   if (!_setjmp(worker->own->escape)) run_blocks(worker, job);
+  if (memory->own.observer) leave_checks(memory->own.observer);
   free(pthread_getspecific(spare_memory));
   pthread_setspecific(spare_memory, memory);
 }
@@ -295,7 +306,7 @@ void run_job(Job *job) {
   job->blocks = (uint64_t)job->grid[0] * job->grid[1] * job->grid[2];
   job->launch_index = ++launches;
   job->workers = 1;
-  if (job->workspace && job->blocks > 1) { /* a cooperative launch: all blocks at once */
+  if (job->workspace && job->blocks > 1 && !job->checks) { /* a cooperative launch: all blocks at once */
     pthread_mutex_lock(&pool.lock);
     recruit(job, (uint32_t)(job->blocks < MAX_RESIDENT ? job->blocks : MAX_RESIDENT) - 1);
     pthread_mutex_unlock(&pool.lock);

@@ -89,7 +89,15 @@ def _place(launch: Launch, space: int, address: int, size: int) -> str:
         return f"at {address:#x}, which is in no memory that the kernel was given"
     access = "" if nearest.writable else ", read-only"
     offset = address - nearest.start
-    return f"at offset {offset} of {nearest.label} ({nearest.size} bytes{access})"
+    outside = how_far_outside(offset, size, nearest.size)
+    return f"at offset {offset} of {nearest.label} ({nearest.size} bytes{access}){outside}"
+
+
+def how_far_outside(offset: int, size: int, limit: int) -> str:
+    """A clause about an access to memory of `limit` bytes. It is empty for one inside."""
+    distance = -offset if offset < 0 else offset + size - limit
+    side = "before its start" if offset < 0 else "past its end"
+    return f", reaching {distance} byte{'s' * (distance > 1)} {side}" if distance > 0 else ""
 
 
 def _distance(extent: Extent, address: int) -> int:

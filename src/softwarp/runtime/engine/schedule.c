@@ -111,14 +111,17 @@ static bool same_meeting(const Site *sites, const Group *a, const Group *b) {
   return a->region == b->region || (x->kind == EXCHANGE && y->kind == EXCHANGE && x->operation == y->operation);
 }
 
-/* Of the lanes at one kind of warp operation, those whose members are all there too. */
+/* Of the lanes at one kind of warp operation, those whose members are all there too, with the
+ * same mask. */
 static uint32_t satisfied(const Warp *warp, uint32_t present, uint32_t live) {
-  for (uint32_t ready = present;;) {
-    uint32_t still = 0;
-    EACH_LANE(lane, ready) still |= (uint32_t)!(warp->members[lane] & live & ~ready) << lane;
-    if (still == ready) return ready;
-    ready = still;
+  uint32_t ready = 0;
+  while (present) {
+    uint32_t members = warp->members[first_lane(present)], alike = 0;
+    EACH_LANE(lane, present) alike |= (uint32_t)(warp->members[lane] == members) << lane;
+    if (!(members & live & ~alike)) ready |= alike;
+    present &= ~alike;
   }
+  return ready;
 }
 
 /* Complete one wait that needs nothing from other warps. Returns whether there was one. */
@@ -134,6 +137,9 @@ static bool meet(Private *own, Warp *warp) {
     uint32_t going = site->kind == EXCHANGE ? satisfied(warp, present, live) : present == live ? live : 0;
     if (!going) continue;
     if (site->kind == EXCHANGE) complete(warp, site->operation, going, going, warp->results);
+    if (own->observer && group->state == ARRIVING) observe_arrival(own->observer, warp, group);
+    if (own->observer && site->kind == EXCHANGE && site->operation == SYNC)
+      observe_warp_sync(own->observer, warp, going);
     if (group->state == ARRIVING) own->barriers[group->barrier].arrived += LANES;
     for (Group *other = warp->groups; other < warp->groups + count; other++) {
       if (!(other->mask & going)) continue;
@@ -156,6 +162,7 @@ static bool release(Private *own, uint32_t warps, uint32_t absent, bool generous
     if (!barrier->arrived) continue;
     uint32_t arrived = barrier->arrived + (generously || !barrier->expected ? absent : 0);
     if (arrived < (barrier->expected ? barrier->expected : warps * LANES)) continue;
+    if (own->observer) observe_release(own->observer, number, warps);
     for (Warp *warp = own->warps; warp < own->warps + warps; warp++)
       for (Group *group = warp->groups; group < warp->groups + warp->count; group++)
         if (group->state == BLOCKED && group->barrier == number) {
@@ -210,6 +217,7 @@ static void run_warp(Worker *worker, uint32_t number, uint32_t warps, Round *rou
 
 static _Noreturn void report_deadlock(Worker *worker) {
   Warp *warp = worker->own->warps;
+  if (worker->own->observer) observe_deadlock(worker->own->observer);
   while (!warp->count) warp++;
   uint32_t thread = (uint32_t)(warp - worker->own->warps) * LANES + first_lane(warp->groups[0].mask);
   fail(worker, DEADLOCK, warp->groups[0].region, thread, 0);
@@ -231,6 +239,8 @@ void schedule_block(Worker *worker) {
     own->progressed |= release(own, warps, round.absent, false) || round.absent != absent;
     absent = round.absent;
     if (!round.ran && !own->progressed && !release(own, warps, absent, true)) report_deadlock(worker);
-    if (own->kernel->polls) note_idle(worker, round.polled && !own->progressed);
+    bool idle = round.polled && !own->progressed;
+    if (own->kernel->polls && own->observer) observe_polling(own->observer, !idle);
+    else if (own->kernel->polls) note_idle(worker, idle);
   }
 }

@@ -8,9 +8,16 @@ from softwarp.ir.model import Module
 from softwarp.targets.cpu.kernel import CpuKernel
 from softwarp.targets.cpu.machines import CPUS, Options, can_run
 
-__all__ = ["CPUS", "CpuKernel", "Options", "assembly", "can_run", "compile_kernel", "vector_ir"]
-
-_LEVEL = 2
+__all__ = [
+    "CPUS",
+    "CpuKernel",
+    "Options",
+    "assembly",
+    "can_run",
+    "compile_kernel",
+    "explanation",
+    "vector_ir",
+]
 
 
 def vector_ir(module: Module, kernel: str, options: Options) -> str:
@@ -23,12 +30,21 @@ def assembly(module: Module, kernel: str, options: Options) -> str:
     from softwarp.targets.cpu import pipeline
 
     plan = pipeline.make_plan(module, kernel, options)
-    return pipeline.optimize(plan).assembly(plan.cpu.machine, _LEVEL)
+    return pipeline.optimize(plan).assembly(plan.cpu.machine, pipeline.level(plan))
 
 
 def compile_kernel(module: Module, kernel: str, options: Options) -> CpuKernel:
     from softwarp.targets.cpu import pipeline
 
     plan = pipeline.make_plan(module, kernel, options)
-    code = pipeline.optimize(plan).object_code(plan.cpu.machine, _LEVEL)
+    code = pipeline.optimize(plan).object_code(plan.cpu.machine, pipeline.level(plan))
     return pipeline.package(plan, kernel, options, code)
+
+
+def explanation(module: Module, kernel: str, options: Options) -> list[str]:
+    """Lines that say where gathers, divergent loops and saved values were needed."""
+    from softwarp.targets.cpu import explain, functions, pipeline
+
+    plan = pipeline.make_plan(module, kernel, options)
+    functions.write_module(plan)
+    return explain.explain(plan)

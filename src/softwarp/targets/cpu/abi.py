@@ -22,11 +22,22 @@ MAX_GROUPS = 4  # scalar bases in one shape
 MAX_WRAPS = 2  # extensions of one address that may have wrapped
 MAX_SPAN = 1024  # bytes of one wide access; shared memory has this much slack on both sides
 ROW, ROWS = 512, 8  # bytes in a row of `State.data`, and the number of rows
-CACHE_SIZE = 32  # a site's cache: start, limit, and the engine's own fields
+CACHE_SIZE = 32  # a site's cache: start, limit, a field of the engine's, and an anchor's limit
 STACK_SIZE = 32 * 1024  # a thread's bytes for recursion and alloca
 
 RARE_HELPERS = ("rare access", "attend")  # these keep every register, where the CPU allows
-HELPERS = (*RARE_HELPERS, "access", "copy", "fault", "park", "exchange", "round", "service", "clock")
+HELPERS = (
+    *RARE_HELPERS,
+    "access",
+    "copy",
+    "fault",
+    "park",
+    "exchange",
+    "round",
+    "service",
+    "clock",
+    "observe",
+)
 ATOMICS = (
     *("xchg", "add", "sub", "and", "or", "xor", "max", "min", "umax", "umin"),
     *("uinc_wrap", "udec_wrap", "fadd", "fmin", "fmax", "cmpxchg"),
@@ -73,7 +84,8 @@ class State(Structure):
         ("core_index", c_uint32),
         ("core_count", c_uint32),
         ("votes", c_uint32),  # of the counting barrier that was last passed in lockstep
-        ("unused", c_uint32 * 5),
+        ("shared_written", c_uint32),  # for the checkers: all shared bytes below it are written
+        ("unused", c_uint32 * 4),
         ("helpers", c_uint64 * 12),
     )
 
@@ -90,8 +102,9 @@ class Site(Structure):
         ("size", c_uint8),  # bytes in one member
         ("count", c_uint8),  # members of a vector, or arguments of a service
         ("shift", c_uint8),  # the logarithm of the alignment
-        ("operation", c_uint8),  # an index into ATOMICS, EXCHANGES or SERVICES
-        ("unused", c_uint8 * 2),
+        ("operation", c_uint8),  # in ATOMICS, EXCHANGES or SERVICES; 1 for a bare check
+        ("event", c_uint8),  # an `events.Event`, at a site that calls the checkers
+        ("traits", c_uint8),
         ("span", c_uint32),  # bytes that the inline access touches from each base
         ("pattern", c_int32),  # -1 if `State.address` holds every lane's address
     )

@@ -35,6 +35,9 @@ class Access:
         self.fact = context.plan.analysis.facts[i.operands[0]]
         self.volatile = "volatile " * is_ordered(i)
         self.result = context.plan.shape(i) if i.op == "load" else None
+        # With a guessed address, what must hold for it, and the access to make otherwise.
+        self.conditions: list[str] = []
+        self.actual = self
         if shape := self.address.shape:
             self.groups = (self.result or shape).groups
             self._least = lowest(self.groups, shape.offsets)
@@ -53,9 +56,12 @@ class Access:
     def store(self, type: str, value: str, pointer: str) -> None:
         self.code.do(f"store {self.volatile}{type} {value}, ptr {pointer}, align {self.size}")
 
+    def note(self, method: str) -> None:
+        self.context.plan.tables.notes.append((self.i.location, method))
+
     # The engine's path
 
-    def new_site(self, span: int = 0) -> int:
+    def new_site(self, span: int = 0, only_checks: bool = False) -> int:
         """`span` is how many bytes the inline path touches from each start."""
         i, shape, tables = self.i, self.address.shape, self.context.plan.tables
         return tables.add_site(
@@ -65,7 +71,7 @@ class Access:
             size=self.size,
             count=self.count,
             shift=i.align.bit_length() - 1,
-            operation=abi.ATOMICS.index(i.variant) if i.op == "atomic" else 0,
+            operation=abi.ATOMICS.index(i.variant) if i.op == "atomic" else only_checks,
             span=span or self.total,
             pattern=tables.add_pattern(self._pattern(shape)) if shape else -1,
         )
@@ -104,12 +110,37 @@ class Access:
 
     def either(self, condition: str, inline: Callable[[], Results], site: int | None) -> Results:
         """Take the inline path if `condition` holds, and the engine's otherwise."""
-        code = self.code
         self.values()  # fetched here, where both paths can use them
-        fast, slow, done = code.new_label(), code.new_label(), code.new_label()
-        code.branch(condition, fast, slow, LIKELY)
+        fast, slow = self.code.new_label(), self.code.new_label()
+        self.code.branch(condition, fast, slow, LIKELY)
+        return self._paths(fast, slow, inline, site)
+
+    def anchored(self, anchor: str, address: str, inline: Callable[[], Results]) -> Results:
+        """Check with one comparison an address that is `anchor` plus an aligned offset.
+
+        The ordinary check stands behind that one, and finds its limit.
+        """
+        context, code, site = self.context, self.code, self.new_site()
+        cache = -(site + 1) * abi.CACHE_SIZE
+        fast, ordinary, learn, slow = (code.new_label() for _ in range(4))
+        offset = code.op(f"sub i64 {address}, {anchor}")
+        inside = code.op(f"icmp ult i64 {offset}, {context.field(I64, cache + 24)}")
+        code.branch(inside, fast, ordinary, LIKELY)
+        code.start(ordinary)
+        code.branch(self.in_cache(site, "i64", address), learn, slow)
+        code.start(learn)
+        limit, used = context.field(I64, cache + 8), self._units(cache, "i64", anchor)
+        units = code.call(I64, "llvm.usub.sat.i64", (I64, limit), (I64, used))
+        context.set_field(I64, cache + 24, code.op(f"mul i64 {units}, {self.i.align}"))
+        code.jump(fast)
+        return self._paths(fast, slow, inline, site)
+
+    def _paths(
+        self, fast: str, slow: str, inline: Callable[[], Results], site: int | None
+    ) -> Results:
+        code, done = self.code, self.code.new_label()
         code.start(slow)
-        slow_results, slow = self.by_engine(site, "rare access"), code.label
+        slow_results, slow = self.actual.by_engine(site, "rare access"), code.label
         code.jump(done)
         code.start(fast)
         results, fast = inline(), code.label
@@ -128,14 +159,14 @@ class Access:
             yield
 
     def report(self) -> None:
-        """Let the engine find the lane that is known to fault. No value is needed for that."""
+        """Let the engine look for a lane that faults, without making the access."""
         self.give_addresses()
-        self.context.helper("rare access", self.new_site())
+        self.context.helper("rare access", self.new_site(only_checks=True))
 
     # Bounds
 
     def is_aligned(self) -> bool:
-        return 1 << self.fact.zeros >= self.i.align
+        return 1 << self.fact.zeros >= self.i.align and self.actual is self
 
     def is_proven(self) -> bool:
         """Whether a shared or local access cannot fault."""
@@ -158,13 +189,16 @@ class Access:
 
     def in_cache(self, site: int, type: str, address: str) -> str:
         """Whether addresses are aligned, and in the allocation that the site last hit."""
-        context, code, cache = self.context, self.code, -(site + 1) * abi.CACHE_SIZE
-        start, limit = context.field(I64, cache), context.field(I64, cache + 8)
-        count = str(self.i.align.bit_length() - 1)
+        cache = -(site + 1) * abi.CACHE_SIZE
+        limit = self.context.field(I64, cache + 8)
+        limit = limit if type == "i64" else self.code.splat(I64, limit)
+        return self.code.op(f"icmp ult {type} {self._units(cache, type, address)}, {limit}")
+
+    def _units(self, cache: int, type: str, address: str) -> str:
+        """The offset from the cache's start, with any misalignment rotated into the top bits."""
+        code, start = self.code, self.context.field(I64, cache)
+        count, name = str(self.i.align.bit_length() - 1), "llvm.fshr.i64"
         if type != "i64":
-            start, limit, count = (code.splat(I64, x) for x in (start, limit, count))
-        offset = code.op(f"sub {type} {address}, {start}")
-        if self.i.align > 1:  # rotate a misalignment into the top bits
-            name = "llvm.fshr.i64" if type == "i64" else "llvm.fshr.v32i64"
-            offset = code.call(type, name, (type, offset), (type, offset), (type, count))
-        return code.op(f"icmp ult {type} {offset}, {limit}")
+            start, count, name = code.splat(I64, start), code.splat(I64, count), "llvm.fshr.v32i64"
+        offset = type, code.op(f"sub {type} {address}, {start}")
+        return code.call(type, name, offset, offset, (type, count))

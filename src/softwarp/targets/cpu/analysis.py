@@ -9,16 +9,19 @@ The two depend on each other, so they are found together, optimistically:
   a value that outlives its block is varying, unless it is the same whenever it is computed.
 """
 
+from functools import cached_property
+
 from softwarp.ir import builtins
 from softwarp.ir.builtins import LOCAL
-from softwarp.ir.flow import Graph, reachable
+from softwarp.ir.flow import Graph, control_flow, reachable
 from softwarp.ir.model import Block, Constant, Function, Instruction, Literal, Value
-from softwarp.ir.types import FloatType
+from softwarp.ir.types import FloatType, IntType
 from softwarp.targets.cpu import shapes
 from softwarp.targets.cpu.facts import Facts
+from softwarp.targets.cpu.hopes import hope_for
 from softwarp.targets.cpu.linearize import Linearization
 from softwarp.targets.cpu.lowered import READ_LANE, YIELD, homes, is_barrier, is_pure, uses, wait_of
-from softwarp.targets.cpu.shapes import EXACT, UNIFORM, ZEROS, Rule, Shape
+from softwarp.targets.cpu.shapes import EXACT, UNIFORM, ZEROS, Rule, Shape, is_uniform
 
 _PATIENCE = 3  # passes in which a phi may lose its zero bits a few at a time
 
@@ -35,12 +38,13 @@ class Analysis:
         """With `quiet` false, no block counts as quiet.
 
         A `hopeful` analysis is only a guess: an index that depends on the lane keeps its shape
-        where divergent paths join.
+        where divergent paths join, and `hopes` has more.
         """
         self.function, self.graph, self.facts, self._hopeful = function, graph, facts, hopeful
         self.linear = Linearization(graph)
         self.shapes: dict[Value, Shape | None] = {}
         self.rules: dict[Value, Rule] = {}
+        self.hoped: set[Value] = set()  # where a shape, if any, does not follow from the operands
         self.cuts: set[Block] = set()  # blocks whose wait parks lanes
         self.scattered: set[Block] = set()
 
@@ -64,6 +68,10 @@ class Analysis:
             return self.shapes[value]
         assert isinstance(value, Instruction)
         return Shape(ZEROS, value.indices, EXACT) if value.op == "lanes" else UNIFORM
+
+    @cached_property
+    def hopeful(self) -> "Analysis":
+        return Analysis(self.function, control_flow(self.function), self.facts, hopeful=True)
 
     def diverges(self, block: Block) -> bool:
         condition = block.terminator.operands
@@ -150,6 +158,9 @@ class Analysis:
         elif self._operand_shapes.get(i) != operands:
             self._operand_shapes[i] = operands
             rule = shapes.rule_for(i, operands, self.facts)
+            if rule is None and self._hopeful and isinstance(i.type, IntType) and i.type.bits > 1:
+                self.hoped.add(i)
+                rule = (hoped := hope_for(i, self.shape)) and Rule(hoped)
             self.shapes[i] = rule and rule.shape
             if rule:
                 self.rules[i] = rule
@@ -182,7 +193,3 @@ class Analysis:
         else:
             same = name.startswith((builtins.BALLOT, builtins.REDUCE)) and is_uniform(operands[0])
         return UNIFORM if same and block not in self.cuts else None
-
-
-def is_uniform(shape: Shape | None) -> bool:
-    return shape is not None and shape.is_uniform

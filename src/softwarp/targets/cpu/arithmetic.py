@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from softwarp.ir import builtins
 from softwarp.ir.builtins import WARP_SIZE
-from softwarp.ir.model import Constant, Instruction
+from softwarp.ir.model import Constant, Instruction, constant
 from softwarp.ir.types import F32, F64, I1, I32, Type
 from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.code import MASK, Code, literal, literals, wide
-from softwarp.targets.cpu.shapes import Rule, leaders
+from softwarp.targets.cpu.shapes import Rule, is_uniform, leaders
 from softwarp.targets.cpu.values import Warped
 
 if TYPE_CHECKING:
@@ -75,15 +75,21 @@ def on_vectors(context: "Context", i: Instruction, operands: Sequence[Warped]) -
         return _reciprocal_root(context, vectors[0])
     divides = i.op in ("udiv", "sdiv", "urem", "srem") and not isinstance(i.operands[1], Constant)
     if divides and I1.bits < i.type.bits <= 32:
-        return _divide(code, i, *vectors)
+        return _divide(code, i, operands[0].vector(), operands[1])
     return _apply(code, i, vectors, vector=True)
 
 
-def _divide(code: Code, i: Instruction, a: str, b: str) -> str:
+def _divide(code: Code, i: Instruction, a: str, divisor: Warped) -> str:
     """No CPU divides vectors of integers, but a double holds these quotients exactly enough."""
-    sign, type = i.op[0], wide(i.type)
-    x, y = (code.op(f"{sign}itofp {type} {value} to {wide(F64)}") for value in (a, b))
-    ratio = code.op(f"fdiv {wide(F64)} {x}, {y}")
+    sign, type, b, doubles = i.op[0], wide(i.type), divisor.vector(), wide(F64)
+    x = code.op(f"{sign}itofp {type} {a} to {doubles}")
+    if is_uniform(divisor.shape):
+        # The 2^-40 lifts a whole quotient clear of the rounding errors, and no other to the next.
+        y = code.op(f"{sign}itofp {i.type} {divisor.scalar()} to double")
+        inverse = code.op(f"fdiv double {literal(F64, constant(F64, 1 + 2**-40).bits)}, {y}")
+        ratio = code.op(f"fmul {doubles} {x}, {code.splat(F64, inverse)}")
+    else:
+        ratio = code.op(f"fdiv {doubles} {x}, {code.op(f'{sign}itofp {type} {b} to {doubles}')}")
     quotient = code.op(f"fpto{sign}i {wide(F64)} {ratio} to {type}")
     if i.op.endswith("div"):
         return quotient

@@ -5,6 +5,8 @@ kernel once: a call pushes its live values on the thread's stack and jumps to it
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
 
 from softwarp.ir import types
 from softwarp.ir.builder import Builder
@@ -19,7 +21,7 @@ from softwarp.targets.cpu.lowered import homes, jump, size_of, uses
 from softwarp.targets.cpu.rewrite import redefine, split
 from softwarp.targets.cpu.simplify import simplify
 
-_INLINING_BUDGET = 30_000  # instructions that copies may add
+_INLINING_BUDGET = 5000  # instructions that copies may add, beyond tripling the code
 _FRAME_ALIGNMENT = 32
 
 
@@ -55,7 +57,7 @@ def _functions_to_keep(kernel: Function) -> list[Function]:
             for callee in calls[function].keys() - kept:
                 copies[callee] += copies[function] * calls[function][callee]
         growth = {function: (copies[function] - 1) * sizes[function] for function in graph.order}
-        if sum(growth.values()) <= _INLINING_BUDGET:
+        if sum(growth.values()) <= _INLINING_BUDGET + 2 * sum(sizes.values()):
             return [function for function in graph.order if function in kept]
         kept.add(max(growth, key=growth.__getitem__))
 
@@ -100,11 +102,8 @@ def _copy(callee: Function, call: Instruction) -> list[Block]:
     values: dict[Value, Value] = dict(zip(callee.arguments, call.arguments, strict=True))
     for block, copy in blocks.items():
         for i in (*block.phis, *block.body):
-            values[i] = twin = Instruction(
-                *(i.type, i.op, i.operands, [blocks[target] for target in i.blocks], i.variant),
-                *(i.flags, i.element, i.indices, i.align, i.ordering, i.scope),
-                location=i.location or call.location,
-            )
+            values[i] = twin = replace(i, blocks=[blocks[target] for target in i.blocks])
+            twin.location = i.location or call.location
             (copy.phis if i.op == "phi" else copy.body).append(twin)
     for copy in blocks.values():
         for twin in (*copy.phis, *copy.body):
@@ -142,16 +141,17 @@ class _Joiner:
         self.substitutes: dict[Value, Value] = {}
 
     def join(self, functions: list[Function]) -> None:
+        for function in functions:
+            for index, argument in enumerate(function.arguments):
+                self.substitutes[argument] = self.variables.read_at_start(
+                    (function, "argument", index), function.blocks[0], argument.type
+                )
         for function in (self.kernel, *functions):
             self._push_around_calls(function)
         for block, callee in self.calls:
             block.terminator.blocks = [callee.blocks[0]]
         for function in functions:
             self.kernel.blocks += function.blocks
-            for index, argument in enumerate(function.arguments):
-                self.substitutes[argument] = self.variables.read_at_start(
-                    (function, "argument", index), function.blocks[0], argument.type
-                )
             self._return(function)
         self.kernel.replace(self.substitutes)
         self.variables.finish(self.kernel)
@@ -193,7 +193,10 @@ class _Joiner:
         for before, call in passed:
             del before.body[-2]
             for index, argument in enumerate(call.arguments):
-                self.variables.write((_callee(call), "argument", index), before, argument)
+                self._write((_callee(call), "argument", index), before, argument)
+
+    def _write(self, variable: Hashable, block: Block, value: Value) -> None:
+        self.variables.write(variable, block, self.substitutes.get(value, value))
 
     def _push(self, call: Instruction, offsets: dict[Value, int], size: int, number: int) -> None:
         base = call.operands[1]
@@ -215,8 +218,7 @@ class _Joiner:
         for block in function.blocks:
             if block.terminator.op == "ret":
                 for index, value in enumerate(block.terminator.operands):
-                    value = self.substitutes.get(value, value)
-                    self.variables.write((function, "result", index), block, value)
+                    self._write((function, "result", index), block, value)
                 block.body[-1] = jump(dispatch)
         stack = self.variables.read((function, "result", 0), dispatch, I32)
         number = self._load(I32, b.sub(stack, 4))

@@ -7,7 +7,7 @@ from itertools import count
 
 from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.model import to_signed
-from softwarp.ir.types import F16, F32, FloatType, Type
+from softwarp.ir.types import F16, F32, I32, FloatType, Type
 
 MASK = f"<{WARP_SIZE} x i1>"
 FULL = "-1"
@@ -47,7 +47,8 @@ def literals(type: Type, numbers: Iterable[int | None]) -> str:
 class Code:
     """A function's body. A `place` is a spot that instructions can be added to later."""
 
-    def __init__(self, definitions: dict[str, str]) -> None:
+    def __init__(self, definitions: dict[str, str], mask_registers: bool = False) -> None:
+        self.mask_registers = mask_registers  # whether the CPU has them
         self.definitions = definitions  # the module's declarations and helpers, by name
         self._numbers = count()
         self._chunks: list[list[str]] = [[]]
@@ -156,7 +157,12 @@ class Code:
         return b if a == FULL else a if b == FULL else self.op(f"and i32 {a}, {b}")
 
     def lanes_of(self, mask: str) -> str:
-        return self.op(f"bitcast i32 {mask} to {MASK}")
+        if self.mask_registers or not mask.startswith("%"):
+            return self.op(f"bitcast i32 {mask} to {MASK}")
+        # LLVM would move the bits one at a time.
+        bits = literals(I32, [1 << lane for lane in range(WARP_SIZE)])
+        own = self.op(f"and {wide(I32)} {self.splat(I32, mask)}, {bits}")
+        return self.op(f"icmp ne {wide(I32)} {own}, zeroinitializer")
 
     def blend(self, mask: str, type: Type | str, new: str, old: str) -> str:
         if mask == FULL:

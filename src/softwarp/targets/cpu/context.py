@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from softwarp.ir.model import Constant, Instruction, Location, Value
-from softwarp.ir.types import Type
+from softwarp.ir.types import I1, Type
 from softwarp.targets.cpu import abi, arithmetic, relations, shapes
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.analysis import Analysis
@@ -11,8 +11,9 @@ from softwarp.targets.cpu.code import FULL, Code, wide
 from softwarp.targets.cpu.layout import Layout
 from softwarp.targets.cpu.lowered import INVARIANTS
 from softwarp.targets.cpu.machines import Cpu
+from softwarp.targets.cpu.probes import Probes
 from softwarp.targets.cpu.regions import Regions
-from softwarp.targets.cpu.values import Slot, Warped, part_types
+from softwarp.targets.cpu.values import Guess, Slot, Warped, part_types
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Tables:
     sites: list[abi.Site] = field(default_factory=list)
     locations: list[Location | None] = field(default_factory=list)
     patterns: dict[bytes, int] = field(default_factory=dict)
+    notes: list[tuple[Location | None, str]] = field(default_factory=list)  # for `explain`
 
     def add_site(self, location: Location | None, kind: Kind, **fields: int) -> int:
         self.sites.append(abi.Site(kind=kind, **{"pattern": -1, **fields}))
@@ -43,6 +45,7 @@ class Plan:
     analysis: Analysis
     regions: Regions
     local_size: int
+    probes: Probes = field(default_factory=Probes)
     tables: Tables = field(default_factory=Tables)
     definitions: dict[str, str] = field(default_factory=dict)
 
@@ -51,18 +54,19 @@ class Plan:
         self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
         self.families = relations.find_families(self.analysis)
         self.copies = {} if self.checks else relations.find_copies(self.analysis)
-        self.streams = relations.find_streams(self.analysis)
+        self.anchors = relations.find_anchors(self.analysis) if self.is_small else {}
         # A warp's frame opens with the mask of its live lanes.
         self.frame: dict[Value, list[int]] = {}
         cells = []
         for value in self.analysis.function.instructions():
-            if value in self.regions.saved:
+            if value in self.regions.saved and value not in self.regions.heirs:
                 self.frame[value] = []
                 cells += [(size, value) for _, size in part_types(value.type, self.shape(value))]
         end = 4
         for size, value in cells:
             self.frame[value].append(abi.align_up(end, min(size, 64)))
             end = self.frame[value][-1] + size
+        self.frame |= {heir: self.frame[phi] for heir, phi in self.regions.heirs.items()}
         self.frame_size = abi.align_up(end, 64)
         symbols_end = self.layout.symbols_offset + 8 * len(self.layout.symbols)
         self.frames_offset = abi.align_up(symbols_end, 64)
@@ -82,10 +86,11 @@ class Context:
     def __init__(self, plan: Plan, code: Code, warp: str, outside: list[str]) -> None:
         """`outside` is a place before any loop over warps."""
         self.plan, self.code, self.warp = plan, code, warp
-        self.mask = FULL
+        self.mask, self.in_loop = FULL, False
         self._outside = outside
         self._values: dict[Value, Warped] = {}
         self._in_block: dict[Value, Warped] = {}
+        self.guesses: dict[Value, Guess | None] = {}  # in this block
         self.checked: set[relations.Family] = set()
         self.frame = self._per_warp(plan.frames_offset, plan.frame_size)
         self.local = self._per_warp(plan.local_offset, plan.local_stride)
@@ -115,6 +120,13 @@ class Context:
     def enter_block(self, mask: str) -> None:
         self.mask = mask
         self._in_block.clear()
+        self.guesses.clear()
+
+    def has(self, value: Value) -> bool:
+        """Whether a value is at hand, though the code being written does not use it."""
+        if not isinstance(value, Instruction) or value.op in INVARIANTS:
+            return True
+        return value in self._values or value in self.plan.regions.recomputed
 
     def _fetch(self, value: Instruction) -> Warped:
         """A value from outside the region."""
@@ -131,6 +143,10 @@ class Context:
         """Emit a pure instruction."""
         operands = [self[operand] for operand in i.operands]
         if self.plan.shape(i) is None:
+            is_logic = i.type is I1 and i.op in ("and", "or", "xor")
+            if is_logic and not self.code.mask_registers and any(x.is_mask for x in operands):
+                mask = self.code.op(f"{i.op} i32 {operands[0].mask()}, {operands[1].mask()}")
+                return Warped.from_parts(self.code, I1, None, [mask])
             return Warped.varying(self.code, i.type, arithmetic.on_vectors(self, i, operands))
         return arithmetic.on_bases(self.code, i, operands, self.plan.analysis.rules[i])
 
@@ -155,7 +171,8 @@ class Context:
     def row_entry(self, row: int, type: Type, lane: str) -> str:
         start = self.code.offset("%state", State.data.offset + row * abi.ROW)
         entry = self.code.op(f"getelementptr {type}, ptr {start}, i32 {lane}")
-        return self.code.op(f"load {type}, ptr {entry}")
+        # Volatile, or LLVM would merge it with an inline path's load, through a phi of pointers.
+        return self.code.op(f"load volatile {type}, ptr {entry}")
 
     def helper(self, name: str, number: int, mask: str | None = None) -> str:
         """Call the engine, usually for the site `number`. Every helper has this signature."""

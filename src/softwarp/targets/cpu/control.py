@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from softwarp.ir import builtins
 from softwarp.ir.flow import Graph
 from softwarp.ir.model import Block, Instruction, Literal, Location, Value
-from softwarp.targets.cpu import memory, warp
+from softwarp.targets.cpu import memory, tabulate, warp
 from softwarp.targets.cpu.abi import Kind
 from softwarp.targets.cpu.code import FULL, UNLIKELY
 from softwarp.targets.cpu.context import Context
@@ -107,6 +107,7 @@ class RegionWriter:
                 code.branch(code.op(f"icmp ne i32 {mask}, 0"), label := code.new_label(), skip)
                 code.start(label)
         context.enter_block(mask)
+        context.in_loop = block in self.plan.analysis.graph.loops
         for phi in block.phis if block is not self.graph.entry else ():
             self._define(phi, self.slots[phi].load(), block)
         for child in linear.children[block]:
@@ -196,7 +197,7 @@ class RegionWriter:
             self._send(block, terminator.blocks[0], mask)
             code.jump(self.labels[linear.position[terminator.blocks[0]]])
         elif self.plan.analysis.diverges(block):
-            taken = code.intersect(mask, context[terminator.operands[0]].mask())
+            taken = code.intersect(mask, tabulate.mask_of(context, terminator.operands[0]))
             self._send(block, terminator.blocks[0], taken)
             self._send(block, terminator.blocks[1], code.op(f"xor i32 {mask}, {taken}"))
             code.jump(
@@ -230,7 +231,13 @@ class RegionWriter:
             )
             code.do(f"store i32 {total}, ptr {slot}")
         slots = {phi: self.slots[phi] for phi in target.phis}
-        self._assign(source, slots, mask if crowded else FULL)
+        loop = self.graph.loops.get(source)
+        if slots and crowded and loop and target not in loop.nodes and not code.mask_registers:
+            with code.when(code.op(f"icmp ne i32 {mask}, 0")):  # blends are dear, and exits rare
+                self._assign(source, slots, mask)
+            self.context.enter_block(self.context.mask)  # what it fetched is out of reach now
+        else:
+            self._assign(source, slots, mask if crowded else FULL)
 
     def _assign(self, source: Block, slots: dict[Instruction, Slot], mask: str) -> None:
         """Give phis their values. All are read first, since one may be another's value."""
@@ -260,7 +267,10 @@ class RegionWriter:
                     "add", self.outcome.votes, code.call("i32", "llvm.ctpop.i32", ("i32", votes))
                 )
         shared = entry in plan.analysis.scattered or plan.analysis.linear.is_join(entry)
-        slots = {phi: context.frame_slot(phi) for phi in entry.phis}
+        moved = [
+            phi for phi in entry.phis if plan.regions.heirs.get(phi.incoming(source)) is not phi
+        ]
+        slots = {phi: context.frame_slot(phi) for phi in moved}
         self._assign(source, slots, context.mask if shared else FULL)
 
     def _accumulate(self, op: str, pointer: str, value: str) -> None:

@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 from softwarp.ir import types
 from softwarp.ir.builtins import SHARED, WARP_SIZE
+from softwarp.ir.types import I64, Type
 from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.access import Access, Results
 from softwarp.targets.cpu.code import FULL, MASK, wide
 from softwarp.targets.cpu.lowered import split_offset
+from softwarp.targets.cpu.relations import Step, block_step
 from softwarp.targets.cpu.shapes import ZEROS, Shape
 from softwarp.targets.cpu.values import merge_groups
-import os
 
-_AHEAD = int(
-    os.environ.get("AHEAD", 2048)
-)  # bytes: where this block or the next is likely to go on
+_LEAST_AHEAD = 1024  # bytes
 _LINE = 64
 
 
@@ -68,45 +67,61 @@ class _Dense:
 
     # Checks
 
-    def _whole_warp(self, method: _Method) -> list[str]:
+    def _preconditions(self, method: _Method) -> list[str]:
+        conditions = list(self.a.conditions)
         if method.needs_whole_warp and self.context.mask != FULL:
-            return [self.code.op(f"icmp eq i32 {self.context.mask}, {FULL}")]
-        return []
+            conditions.append(self.code.op(f"icmp eq i32 {self.context.mask}, {FULL}"))
+        return conditions
 
     def in_global(self, shape: Shape, method: _Method) -> Results:
         a, code = self.a, self.code
-        starts, site = a.starts(), a.new_site(method.span)
+        starts, plan = a.starts(), self.context.plan
+        pointers = [code.op(f"inttoptr i64 {start} to ptr") for start in starts]
+        if a.i.op == "load" and not a.result and not method.is_sparse and plan.is_small:
+            self._prefetch(pointers)
+        if a.i in plan.anchors and a.result:
+            anchor = self.context[plan.anchors[a.i]].scalar()
+            return a.anchored(anchor, starts[0], lambda: method.move(pointers))
+        site = a.actual.new_site(method.span)
         conditions = [a.in_cache(site, "i64", start) for start in starts]
         for number, wrap in enumerate(shape.wraps):
             for lanes in self.lanes:
                 furthest = max(wrap.distances[lane] for lane in lanes)
                 room = a.address.room(number, lanes[0])
                 conditions.append(code.op(f"icmp uge i32 {room}, {furthest}"))
-        pointers = [code.op(f"inttoptr i64 {start} to ptr") for start in starts]
-        streams = a.i in self.context.plan.streams or not (a.result or self.is_single)
-        if streams and not method.is_sparse and _AHEAD:
-            self._prefetch(pointers)
-        inside = code.all_of(conditions + self._whole_warp(method))
+        inside = code.all_of(conditions + self._preconditions(method))
         return a.either(inside, lambda: method.move(pointers), site)
 
     def _prefetch(self, pointers: list[str]) -> None:
-        writes = str(int(self.a.i.op == "store"))
-        if writes == "1" and os.environ.get("NOW"):
+        """Fetch what a following block will load here, unless the hardware will see to that."""
+        code, context, plan = self.code, self.context, self.context.plan
+        step = block_step(plan.layout, self.a.i.operands[0])
+        is_steady = len(plan.regions.entries) == 1 and not context.in_loop
+        if (
+            step is None
+            or step.constant <= 0
+            or (is_steady and step == Step(plan.threads * self.a.total))
+        ):
             return
+        type: Type = I64
+        distance = str(abi.align_up(_LEAST_AHEAD, step.constant))
+        if step.factor:
+            type = step.factor.type
+            distance = code.op(f"mul {type} {context[step.factor].scalar()}, {step.constant}")
+        hints = [("i32", hint) for hint in ("0", "2", "1")]  # to read, into the second level
         for pointer, span in zip(pointers, self.spans, strict=True):
-            for offset in range(_AHEAD, _AHEAD + span, _LINE):
-                hints = [
-                    ("i32", hint) for hint in (writes, os.environ.get("LOC", "2"), "1")
-                ]  # into the second level
-                ahead = "ptr", self.code.offset(pointer, offset)
-                self.code.call("void", "llvm.prefetch.p0", ahead, *hints)
+            ahead = code.offset(pointer, distance, type.text)
+            for offset in range(0, span, _LINE):
+                code.call("void", "llvm.prefetch.p0", ("ptr", code.offset(ahead, offset)), *hints)
 
     def in_shared(self, shape: Shape, method: _Method) -> Results:
         a, code, starts = self.a, self.code, self.a.starts()
         pointers = [code.offset(self.context.shared, start, "i32") for start in starts]
-        conditions, stride = self._whole_warp(method), a.distances[1]
+        conditions, stride = self._preconditions(method), a.distances[1]
         is_linear = a.groups == ZEROS and a.distances == tuple(stride * n for n in range(WARP_SIZE))
-        if a.is_proven():
+        if a.actual is not a:
+            conditions.append(self._all_within(starts))
+        elif a.is_proven():
             pass
         elif self.context.mask == FULL or self.is_single:  # every address is a running lane's
             self._check_family(shape, starts)
@@ -119,9 +134,9 @@ class _Dense:
             return a.either(code.all_of(conditions), lambda: method.move(pointers), None)
         return method.move(pointers)
 
-    def _all_within(self, starts: list[str], more: int = 0) -> str:
+    def _all_within(self, starts: list[str]) -> str:
         ranges = zip(starts, self.spans, strict=True)
-        return self.code.all_of([self.a.within(start, span + more) for start, span in ranges])
+        return self.code.all_of([self.a.within(start, span) for start, span in ranges])
 
     def _ends_within(self, start: str, stride: int) -> str:
         code, mask, ends = self.code, self.context.mask, []
@@ -145,8 +160,8 @@ class _Dense:
                 ends.append(Access(context, end, replace(a.address, shape=moved)))
             dense = [_Dense(end) for end in ends]
             with a.unless(self.code.all_of([x._all_within(x.a.starts()) for x in dense])):
-                for end in ends:
-                    end.report()
+                for access in ends:
+                    access.report()
 
     # Loads
 
@@ -189,6 +204,7 @@ class _Dense:
 
     def _load_apart(self, pointers: list[str]) -> Results:
         a, code, vector = self.a, self.code, "poison"
+        a.note("strided load: each lane's element is loaded by itself")
         for lane, distance in enumerate(a.distances):
             scalar = f"{a.type} {a.load(a.type.text, code.offset(pointers[0], distance))}"
             vector = code.op(f"insertelement {wide(a.type)} {vector}, {scalar}, i32 {lane}")

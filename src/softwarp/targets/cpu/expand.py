@@ -79,13 +79,13 @@ def _round(b: Builder, operation: str, mode: str, operands: list[Value]) -> Valu
         error = b.fadd(b.fsub(total, got), lost)
     bits = b.bitcast(nearest, I32)
     negative, low, high = b.icmp("slt", bits, 0), b.fcmp("ogt", error, 0), b.fcmp("olt", error, 0)
-    down, up = b.select(negative, b.add(bits, 1), b.sub(bits, 1)), b.sub(bits, 1)
+    smaller, larger = b.sub(bits, 1), b.add(bits, 1)  # in magnitude
     if mode == "rz":
-        bits = b.select(b.select(negative, low, high), up, bits)
+        bits = b.select(b.select(negative, low, high), smaller, bits)
     elif mode == "rp":
-        bits = b.select(low, b.select(negative, up, b.add(bits, 1)), bits)
+        bits = b.select(low, b.select(negative, smaller, larger), bits)
     else:
-        bits = b.select(high, down, bits)
+        bits = b.select(high, b.select(negative, larger, smaller), bits)
         if addends:  # an exact zero is negative unless both addends are positive
             signs = b.or_(*(b.bitcast(addend, types.I64) for addend in addends))
             cancelled = b.and_(b.fcmp("oeq", total, 0), b.icmp("slt", signs, 0))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from softwarp.ir.flow import Graph
 from softwarp.ir.model import Block, Constant, Instruction, Value
 from softwarp.ir.types import IntType
+from softwarp.targets.cpu.lowered import READ_LANE
 
 
 class Fact(NamedTuple):
@@ -59,11 +60,12 @@ _BINARY: dict[str, Callable[[Fact, Fact], Fact]] = {
 
 
 class Facts:
-    def __init__(self, graph: Graph[Block], warps: int) -> None:
+    def __init__(self, graph: Graph[Block] | None = None, warps: int = 32) -> None:
+        """With no graph, only constants are known."""
         self._facts: dict[Value, Fact] = {}
         self._warps = warps
         for widen in range(130):  # every repeat takes a zero bit or a range from a phi
-            if not self._pass(graph, widen > 1):
+            if graph is None or not self._pass(graph, widen > 1):
                 break
 
     def __getitem__(self, value: Value) -> Fact:
@@ -107,6 +109,12 @@ class Facts:
         op, operands = i.op, i.operands
         if op in _BINARY:
             return _BINARY[op](self[operands[0]], self[operands[1]])
+        if i.variant.startswith(("llvm.smin", "llvm.smax", "llvm.umin")):
+            a, b = (self._unsigned(x) if "umin" in i.variant else self[x] for x in operands)
+            pick = max if "max" in i.variant else min
+            return Fact(pick(a.low, b.low), pick(a.high, b.high), min(a.zeros, b.zeros))
+        if i.variant == READ_LANE:
+            return _anything(i.type.bits, self[operands[0]].zeros)
         if op == "select":
             return _either(self[operands[1]], self[operands[2]])
         if op in ("sext", "trunc"):

@@ -4,7 +4,7 @@ from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.flow import Graph
 from softwarp.ir.model import Block, Location
 from softwarp.ir.types import I32
-from softwarp.targets.cpu import abi, warp
+from softwarp.targets.cpu import abi, hooks, warp
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.code import FULL, METADATA, Code, literal
 from softwarp.targets.cpu.context import Context, Plan
@@ -21,7 +21,8 @@ def write_module(plan: Plan) -> str:
     for entry in plan.regions.entries:  # a region's number is that of its entry's site
         waits = entry in plan.analysis.cuts
         kind, operation = warp.site_fields(entry.body[0]) if waits else (Kind.JOIN, 0)
-        plan.tables.add_site(_location(entry), kind, operation=operation)
+        traits = hooks.traits_of(entry.body[0])
+        plan.tables.add_site(_location(entry), kind, operation=operation, traits=traits)
     write = _all_warps if plan.regions.lockstep else _one_warp
     functions = [write(plan, number, graph) for number, graph in enumerate(plan.regions.graphs)]
     parts = [*functions, _entry(plan), *plan.definitions.values(), _ATTRIBUTES, *METADATA]
@@ -54,7 +55,7 @@ def _entry(plan: Plan) -> str:
 
 
 def _begin(plan: Plan) -> tuple[Code, Outcome]:
-    code = Code(plan.definitions)
+    code = Code(plan.definitions, plan.cpu.avx512)
     outcome = Outcome(code.alloca("i64"), code.alloca("i32"), code.alloca("i32"))
     fuel = code.op(f"load i64, ptr {code.offset('%state', State.fuel.offset)}")
     code.do(f"store i64 {fuel}, ptr {outcome.fuel}")
@@ -83,6 +84,7 @@ def _one_warp(plan: Plan, number: int, graph: Graph[Block]) -> str:
 
 def _all_warps(plan: Plan, number: int, graph: Graph[Block]) -> str:
     code, outcome = _begin(plan)
+    hooks.before_region(plan, code, graph.entry)
     counter, outside = code.alloca("i32"), code.place()
     code.do(f"store i32 0, ptr {counter}")
     top, bottom, done = code.new_label(), code.new_label(), code.new_label()

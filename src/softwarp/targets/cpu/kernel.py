@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 from softwarp.ir.model import Location
+from softwarp.targets.cpu.events import CheckNotes
 
 _BINARY = ("code", "sites", "patterns")
 
@@ -13,7 +14,7 @@ class CpuKernel:
     """Offsets count from a worker's `abi.State`; the sites' caches lie before it."""
 
     name: str
-    block: tuple[int, int, int]
+    block: tuple[int, int, int]  # with any idle threads that pad its rows
     code: bytes
     sites: bytes
     patterns: bytes
@@ -29,6 +30,7 @@ class CpuKernel:
     symbols_offset: int
     local_offset: int
     shared_offset: int
+    check_notes: CheckNotes | None = None
 
     def to_bytes(self) -> bytes:
         fields = asdict(self)

@@ -1,4 +1,4 @@
-"""Where a kernel's parameters, symbols and shared variables lie."""
+"""Where a kernel's threads, parameters, symbols and shared variables lie."""
 
 from softwarp.ir.builtins import SHARED, WARP_SIZE
 from softwarp.ir.model import Function, Global, Instruction, Module, Value, Variable
@@ -27,7 +27,8 @@ def variables_in(module: Module, space: int) -> list[Variable]:
 
 
 class Layout:
-    def __init__(self, module: Module, kernel: Function) -> None:
+    def __init__(self, module: Module, kernel: Function, block: tuple[int, int, int]) -> None:
+        self.block = block  # as it is run, which may be wider than it was launched
         self.lane = Instruction(I32, "lanes", [], indices=tuple(range(WARP_SIZE)))
         self.warp = Instruction(I32, "warp", [])
         self.symbols: dict[str, Value] = {}

@@ -1,7 +1,7 @@
-"""Local memory at an address that all lanes share.
+"""Local memory.
 
 It is laid out by lane, as on a GPU: each 4-byte word of a thread stands beside the same word
-of the warp's other threads. Such an access is then a plain vector load or store.
+of the warp's other threads. An access at one address is then a plain vector load or store.
 """
 
 from softwarp.ir import types
@@ -41,6 +41,14 @@ def store(context: Context, address: str, values: list[Warped]) -> None:
         code.do(
             f"store {_WORDS} {code.blend(context.mask, I32, word, old)}, ptr {pointer}, align 64"
         )
+
+
+def word_pointers(context: Context, addresses: str) -> str:
+    """Each lane's pointer to the word at its own address."""
+    code = context.code
+    rows = code.op(f"mul {_WORDS} {addresses}, {literals(I32, [WARP_SIZE])}")
+    offsets = code.op(f"add {_WORDS} {rows}, {literals(I32, range(0, 4 * WARP_SIZE, 4))}")
+    return code.op(f"getelementptr i8, ptr {context.local}, {_WORDS} {offsets}")
 
 
 def _pointers(context: Context, address: str, bits: int) -> list[str]:

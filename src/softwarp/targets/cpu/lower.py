@@ -346,15 +346,16 @@ class _Lowering:
         return {builtins.LANE_INDEX: layout.lane, builtins.WARP_INDEX: self._warp()}.get(name)
 
     def _warp(self) -> Value:
-        return self.layout.warp if prod(self.shape) > WARP_SIZE else constant(I32, 0)
+        return self.layout.warp if prod(self.layout.block) > WARP_SIZE else constant(I32, 0)
 
     def _thread_index(self, axis: int) -> Value:
-        b, size = self.b, self.shape[axis]
+        b, block = self.b, self.layout.block
+        size = block[axis]
         if size == 1:
             return constant(I32, 0)
         index = b.add(b.shl(self._warp(), 5), self.layout.lane)
-        index = self._divide(index, prod(self.shape[:axis]))
-        if prod(self.shape[axis + 1 :]) == 1:
+        index = self._divide(index, prod(block[:axis]))
+        if prod(block[axis + 1 :]) == 1:
             return index
         if size.bit_count() == 1:
             return b.and_(index, size - 1)

@@ -143,7 +143,7 @@ def _load(context: Context, scratch: _Scratch, i: Instruction) -> int:
     space, transposes = int(i.variant.rpartition(".p")[2]), ".transposed." in i.variant
     start = scratch.allocate(count * sheet_size(I32))
     lanes = code.intersect(context.mask, literal(I32, (1 << ROWS * count) - 1))
-    if space == SHARED and not context.plan.checks:
+    if space == SHARED and "race" not in context.plan.checks:
         name = routines.load_tiles(context.plan, count, transposes)
         _load_shared(context, i, lanes, name, scratch.pointer(start))
         return start

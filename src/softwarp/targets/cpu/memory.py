@@ -8,7 +8,7 @@ from softwarp.ir import types
 from softwarp.ir.builtins import LOCAL, SHARED
 from softwarp.ir.model import Instruction
 from softwarp.ir.types import I32, I64
-from softwarp.targets.cpu import abi, dense, local
+from softwarp.targets.cpu import abi, dense, guesses, hooks, local
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.access import Access, Results
 from softwarp.targets.cpu.code import MASK, UNLIKELY, literals, wide
@@ -18,6 +18,8 @@ from softwarp.targets.cpu.values import Warped
 
 def access(context: Context, i: Instruction) -> list[Warped]:
     """Emit an access, and return the members of its result."""
+    if context.plan.checks:
+        hooks.before_access(context, i)
     orders = i.ordering not in ("", "monotonic") and i.scope != "block"
     if orders and i.op == "store":
         context.code.do("fence release")
@@ -32,6 +34,7 @@ def access(context: Context, i: Instruction) -> list[Warped]:
 def copy(context: Context, load: Instruction, store: Instruction) -> None:
     """Move each lane's members from one place to another, without bringing them into vectors."""
     source, target = Access(context, load), Access(context, store)
+    source.note("scattered copy: it is made lane by lane")
     source.give_addresses()
     target.give_addresses(State.data.offset)
     context.helper("copy", source.new_site())
@@ -49,18 +52,33 @@ def is_worth_copying(context: Context, load: Instruction, store: Instruction) ->
 
 def _emit(a: Access) -> Results:
     shape, plan = a.address.shape, a.context.plan
-    if plan.checks or a.i.op == "atomic" or a.i.align < a.size:
+    if a.i.op == "atomic" or a.i.align < a.size:
         return a.by_engine()
     if LOCAL in a.i.indices and shape and shape.is_uniform and a.i.align >= min(a.total, 4):
         return _local(a) if a.space == LOCAL else _global_or_local(a)
     if a.space == LOCAL:
-        return a.by_engine()
+        a.note("local array: lanes index it differently, so it is reached lane by lane")
+        is_inline = a.total == a.size == 4 and plan.cpu.avx512 and plan.is_small
+        return _scattered_local(a) if is_inline else a.by_engine()
     if shape and (results := dense.emit(a, shape)) is not None:
         return results
+    if not shape and plan.is_small and (results := _by_guess(a)) is not None:
+        return results
+    kind = "gather" if a.i.op == "load" else "scatter"
+    a.note(f"{kind}: the lanes' addresses are not known to be close together")
     is_plain = a.i.op == "load" and a.count == 1 and not a.volatile and not a.result
     if is_plain and a.size in (4, 8) and plan.cpu.avx512 and plan.is_small:
         return _gather_shared(a) if a.space == SHARED else _gather_global(a)
     return a.by_engine()
+
+
+def _by_guess(actual: Access) -> Results | None:
+    found = guesses.guess(actual.context, actual.i.operands[0])
+    if found is None or found.value.shape is None:
+        return None
+    a = Access(actual.context, actual.i, found.value)
+    a.actual, a.conditions = actual, list(found.conditions)
+    return dense.emit(a, found.value.shape)
 
 
 def _gather(a: Access, pointers: str) -> Results:
@@ -77,18 +95,33 @@ def _gather_global(a: Access) -> Results:
 
 
 def _gather_shared(a: Access) -> Results:
-    context, code, address = a.context, a.code, a.address.vector()
-    if not a.is_proven():
-        shift = a.i.align.bit_length() - 1
-        end = code.op(
-            f"add i32 {context.field(I32, State.shared_size.offset)}, {a.i.align - a.size}"
-        )
-        units = code.splat(I32, code.op(f"lshr i32 {end}, {shift}"))
-        operands = [(wide(I32), x) for x in (address, address, literals(I32, [shift]))]
-        rotated = code.call(wide(I32), "llvm.fshr.v32i32", *operands)
-        with a.unless(_in_all_lanes(context, code.op(f"icmp ult {wide(I32)} {rotated}, {units}"))):
-            a.report()
-    return _gather(a, code.op(f"getelementptr i8, ptr {context.shared}, {wide(I32)} {address}"))
+    context, offsets = a.context, f"{wide(I32)} {a.address.vector()}"
+    _check_lanes(a, context.field(I32, State.shared_size.offset))
+    return _gather(a, a.code.op(f"getelementptr i8, ptr {context.shared}, {offsets}"))
+
+
+def _scattered_local(a: Access) -> Results:
+    _check_lanes(a, str(a.context.plan.local_size))
+    pointers = local.word_pointers(a.context, a.address.vector())
+    if a.i.op == "load":
+        return _gather(a, pointers)
+    name = f"llvm.masked.scatter.v32{types.suffix(a.type)}.v32p0"
+    data, where = (wide(a.type), a.values()[0].vector()), (f"{wide('ptr')} align 4", pointers)
+    a.code.call("void", name, data, where, (MASK, a.code.lanes_of(a.context.mask)))
+    return []
+
+
+def _check_lanes(a: Access, limit: str) -> None:
+    """Fault unless each running lane's offset is aligned, and its member ends by `limit`."""
+    if a.is_proven():
+        return
+    code, shift, address = a.code, a.i.align.bit_length() - 1, a.address.vector()
+    end = code.op(f"add i32 {limit}, {a.i.align - a.size}")
+    units = code.splat(I32, code.op(f"lshr i32 {end}, {shift}"))
+    operands = [(wide(I32), x) for x in (address, address, literals(I32, [shift]))]
+    rotated = code.call(wide(I32), "llvm.fshr.v32i32", *operands)
+    with a.unless(_in_all_lanes(a.context, code.op(f"icmp ult {wide(I32)} {rotated}, {units}"))):
+        a.report()
 
 
 def _in_all_lanes(context: Context, conditions: str) -> str:
@@ -136,5 +169,6 @@ def reserve(context: Context, i: Instruction) -> None:
 
 def fence(context: Context, i: Instruction) -> None:
     """One core runs a whole block, so a block's fence only has to stop the compiler."""
+    hooks.at_fence(context, i)
     scope = 'syncscope("singlethread") ' if i.scope == "block" else ""
     context.code.do(f"fence {scope}{i.ordering}")

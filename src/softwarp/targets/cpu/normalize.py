@@ -6,6 +6,7 @@ opens a block that one other block jumps to.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from softwarp.ir.builtins import GLOBAL, LOCAL, SHARED
 from softwarp.ir.flow import Graph, Loop, control_flow, reachable
@@ -59,7 +60,7 @@ def _cycle(graph: Graph[Block], source: Block, target: Block) -> set[Block]:
 
 def _add_dispatch(function: Function, graph: Graph[Block], entries: list[Block]) -> None:
     funnels = [funnel(function, graph.predecessors[entry], entry) for entry in entries]
-    # A funnel for each entry would still leave the cycle two ways in, so split them by source.
+    # Each edge gets a block of its own, since one source may lead to two entries.
     header = Block()
     edges = [
         (number, source, funnel(function, [source], gate))
@@ -106,25 +107,28 @@ def shape_loops(function: Function) -> None:
 def close_loops(function: Function) -> None:
     """Pass each value that is used after its loop through phis on the loop's exits."""
     graph = control_flow(function)
-    while graph.loops:
-        home = homes(function)
-        escaping: defaultdict[Loop[Block], dict[Value, None]] = defaultdict(dict)
-        for user, index, block in uses(function):
-            value = user.operands[index]
-            loop = graph.loops.get(home[value]) if value in home else None
-            if loop and block not in loop.nodes:
-                escaping[loop][value] = None
-        if not escaping:
-            return
-        copies: defaultdict[Value, dict[Block, Value]] = defaultdict(dict)
-        for loop, values in escaping.items():
-            for source, target in exits_of(graph, loop):
-                for value in values:
-                    if graph.dominates(home[value], source):
-                        phi = Instruction(value.type, "phi", [value], [source])
-                        target.phis.append(phi)
-                        copies[value][target] = phi
-        redefine(function, copies)
+    while graph.loops and close(function, graph, graph.loops):
+        pass
+
+
+def close(function: Function, graph: Graph[Block], loops: Mapping[Block, Loop[Block]]) -> bool:
+    """Close one level of `loops`, given by block. Returns whether a value needed it."""
+    home = homes(function)
+    escaping: defaultdict[Loop[Block], dict[Value, None]] = defaultdict(dict)
+    for user, index, block in uses(function):
+        value = user.operands[index]
+        loop = loops.get(home[value]) if value in home else None
+        if loop and block not in loop.nodes:
+            escaping[loop][value] = None
+    copies: defaultdict[Value, dict[Block, Value]] = defaultdict(dict)
+    for loop, values in escaping.items():
+        for source, target in exits_of(graph, loop):
+            for value in values:
+                if graph.dominates(home[value], source):
+                    copies[value][target] = phi = Instruction(value.type, "phi", [value], [source])
+                    target.phis.append(phi)
+    redefine(function, copies)
+    return bool(escaping)
 
 
 def _yield_in_polling_loops(function: Function) -> None:
@@ -146,7 +150,7 @@ def _polls(loop: Loop[Block]) -> bool:
         if (i.op == "atomic" or (i.op == "load" and (fenced or is_ordered(i))))
         and space_of(i) != LOCAL
     ]
-    if not reads:
+    if not reads or (len(reads) == 1 and _retries(loop, reads[0])):
         return False
     users: defaultdict[Value, list[Instruction]] = defaultdict(list)
     for i in instructions:
@@ -157,3 +161,29 @@ def _polls(loop: Loop[Block]) -> bool:
         i.op == "br" or (i.op == "store" and space_of(i) not in (GLOBAL, SHARED))
         for i in reachable(reads, lambda read: users[read])
     )
+
+
+def _retries(loop: Loop[Block], swap: Instruction) -> bool:
+    """Whether a loop only repeats a compare-and-swap, with the value that it last saw.
+
+    That waits for nobody: whenever it fails, another thread has succeeded.
+    """
+    tests = [b.terminator for b in loop.nodes if not loop.nodes.issuperset(b.successors)]
+    if swap.variant != "cmpxchg" or len(tests) != 1:
+        return False
+    expected, condition = _same_bits(swap.operands[1]), _same_bits(tests[0].operands[0])
+    if expected not in loop.header.phis or not isinstance(condition, Instruction):
+        return False
+    assert isinstance(expected, Instruction)
+    goes_round_if_true = tests[0].blocks[0] in loop.nodes
+    return (
+        condition.variant == ("ne" if goes_round_if_true else "eq")
+        and set(map(_same_bits, condition.operands)) == {swap, expected}
+        and _same_bits(expected.operands[-1]) is swap
+    )
+
+
+def _same_bits(value: Value) -> Value:
+    while isinstance(value, Instruction) and value.op == "bitcast":
+        value = value.operands[0]
+    return value

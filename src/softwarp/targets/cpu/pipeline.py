@@ -10,6 +10,7 @@ from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.calls import remove_calls
 from softwarp.targets.cpu.context import Plan
+from softwarp.targets.cpu.definedness import track_undefined
 from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.functions import write_module
 from softwarp.targets.cpu.kernel import CpuKernel
@@ -18,34 +19,49 @@ from softwarp.targets.cpu.lower import lower
 from softwarp.targets.cpu.lowered import size_of
 from softwarp.targets.cpu.machines import Options, describe
 from softwarp.targets.cpu.normalize import normalize
+from softwarp.targets.cpu.padding import pad_rows
+from softwarp.targets.cpu.probes import Probes
 from softwarp.targets.cpu.regions import find_regions
 from softwarp.targets.cpu.serialize import serialize_loops
 from softwarp.targets.cpu.simplify import remove_dead, simplify
 from softwarp.targets.cpu.spaces import infer_spaces, read_parameters
 
 MAX_LOCAL_SIZE = 512 * 1024
-_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+# Past these, a kernel gets a cheaper tier.
+_MAX_BLOCKS = 600  # in a region: the time of LLVM's combiner grows with their square
+_MAX_SIZE = 40_000  # instructions
 
 
 def make_plan(module: Module, name: str, options: Options) -> Plan:
-    kernel, cpu, threads = module.functions[name], describe(options.cpu), prod(options.block)
-    layout = Layout(module, kernel)
+    kernel, cpu = module.functions[name], describe(options.cpu)
+    block = options.block if options.checks else pad_rows(module, kernel, options.block)
+    layout, threads = Layout(module, kernel, block), prod(block)
     lower(module, kernel, layout, options.block, cpu)
     remove_calls(module, kernel)
     simplify(kernel)
+    probes = Probes(options.checks)
+    if options.checks:
+        probes.find_variables(kernel)
+        simplify(kernel)
     read_parameters(kernel, layout)
     infer_spaces(kernel)
     simplify(kernel)
+    if options.checks:
+        probes.prepare(kernel, layout)
+        track_undefined(module, kernel, options.checks)
+        remove_dead(kernel)
     normalize(kernel)
     analysis = _analyze(kernel, threads)
-    if not options.checks and serialize_loops(module, analysis):
+    if serialize_loops(module, analysis):
         remove_dead(kernel)
         analysis = _analyze(kernel, threads)
-    regions = find_regions(analysis, threads, scheduled=bool(options.checks))
+    regions = find_regions(analysis, threads)
     if regions.size > 3 * size_of(kernel) + 1000:  # each has a copy of the quiet blocks it reaches
         analysis = _analyze(kernel, threads, quiet=False)
-        regions = find_regions(analysis, threads, scheduled=bool(options.checks))
-    return Plan(cpu, options.checks, threads, layout, analysis, regions, _local_size(kernel))
+        regions = find_regions(analysis, threads)
+    return Plan(
+        cpu, options.checks, threads, layout, analysis, regions, _local_size(kernel), probes
+    )
 
 
 def _analyze(kernel: Function, threads: int, quiet: bool = True) -> Analysis:
@@ -67,8 +83,15 @@ def _local_size(kernel: Function) -> int:
 
 def optimize(plan: Plan) -> llvm.Unit:
     unit = llvm.Unit(write_module(plan))
-    unit.run_passes(plan.cpu.machine, _PASSES)
+    is_tangled = any(len(graph.order) > _MAX_BLOCKS for graph in plan.regions.graphs)
+    combine = [] if is_tangled else ["instruction_combine"]
+    unit.run_passes(plan.cpu.machine, ["sroa", *combine, "simplify_cfg"])
     return unit
+
+
+def level(plan: Plan) -> int:
+    """How hard LLVM's code generator works."""
+    return 2 if plan.regions.size <= _MAX_SIZE else 0
 
 
 def package(plan: Plan, name: str, options: Options, code: bytes) -> CpuKernel:
@@ -76,7 +99,7 @@ def package(plan: Plan, name: str, options: Options, code: bytes) -> CpuKernel:
     services = {site.operation for site in tables.sites if site.kind == abi.Kind.SERVICE}
     return CpuKernel(
         name=name,
-        block=options.block,
+        block=layout.block,
         code=code,
         sites=b"".join(map(bytes, tables.sites)),
         patterns=b"".join(tables.patterns),
@@ -92,4 +115,5 @@ def package(plan: Plan, name: str, options: Options, code: bytes) -> CpuKernel:
         symbols_offset=layout.symbols_offset,
         local_offset=plan.local_offset,
         shared_offset=plan.shared_offset,
+        check_notes=plan.probes.notes if plan.checks else None,
     )

@@ -29,17 +29,18 @@ class Regions:
     thins_out: bool
     graphs: list[Graph[Block]] = field(default_factory=list)
     saved: set[Value] = field(default_factory=set)  # values that cross regions in the frame
+    heirs: dict[Value, Value] = field(default_factory=dict)  # saved in the slot of this phi
+    recomputed: set[Value] = field(default_factory=set)  # cheap values that any region can have
 
     @property
     def size(self) -> int:
         return sum(len(block.body) for graph in self.graphs for block in graph.order)
 
 
-def find_regions(analysis: Analysis, threads: int, scheduled: bool) -> Regions:
-    """With `scheduled`, never choose lockstep."""
+def find_regions(analysis: Analysis, threads: int) -> Regions:
     entries = _entries(analysis)
-    regions = Regions(entries, lockstep=not scheduled, thins_out=False)
-    if len(entries) > 1 and not scheduled:
+    regions = Regions(entries, lockstep=True, thins_out=False)
+    if len(entries) > 1:
         _decide_lockstep(analysis, regions, threads)
     for entry in entries:
         for source in analysis.graph.predecessors[entry]:
@@ -52,6 +53,7 @@ def find_regions(analysis: Analysis, threads: int, scheduled: bool) -> Regions:
         regions.graphs.append(graph)
     if len(entries) > 1:
         regions.saved = _saved(analysis, regions)
+        regions.heirs = _heirs(analysis, regions)
     return regions
 
 
@@ -88,7 +90,7 @@ def _decide_lockstep(analysis: Analysis, regions: Regions, threads: int) -> None
     regions.lockstep &= not any(linear.set_aside(entry) & company for entry in regions.entries)
     regions.thins_out = any(
         (linear.set_aside(block) & company or not differing.isdisjoint(block.terminator.operands))
-        and len(ahead.intersection(block.successors)) == 1
+        and len(ahead.intersection(block.successors)) == 1 < len(block.successors)
         for block in ahead
     )
 
@@ -130,6 +132,7 @@ def _saved(analysis: Analysis, regions: Regions) -> set[Value]:
                 cost = weight + sum(costs.get(x, _MAX_RECOMPUTED) for x in i.operands if x in home)
                 if cost <= _MAX_RECOMPUTED:
                     costs[i] = cost
+    regions.recomputed = set(costs)
     saved: set[Value] = {phi for entry in regions.entries for phi in entry.phis}
     for graph in regions.graphs:
         for block in graph.order:
@@ -144,3 +147,36 @@ def _saved(analysis: Analysis, regions: Regions) -> set[Value]:
                 x for x in used if home.get(x, block) not in graph.index and x not in costs
             )
     return saved
+
+
+def _heirs(analysis: Analysis, regions: Regions) -> dict[Value, Value]:
+    """Values for a loop's next round that are made after the last use of this round's."""
+    linear, loops = analysis.linear, analysis.graph.loops
+    headers = [b for b in regions.entries if b in loops and b.phis and b not in analysis.scattered]
+    times: dict[Value, tuple[int, int]] = {}
+    last_uses: dict[Value, tuple[int, int]] = {}
+    for position, block in enumerate(linear.order if headers else ()):
+        times |= dict.fromkeys(block.phis, (position, -1))
+        for index, i in enumerate(block.body):
+            times[i] = position, index
+            # A load that becomes a copy reads its address as late as the block's end.
+            last_uses |= dict.fromkeys(
+                i.operands, (position, len(block.body) if i.op == "load" else index)
+            )
+    needed_late = {x for block in linear.order for phi in block.phis for x in phi.operands}
+    heirs: dict[Value, Value] = {}
+    for header in (block for block in headers if loops[block].header is block):
+        for phi in header.phis:
+            heir = phi.operands[-1]  # from the latch
+            if heir not in regions.saved or heir in heirs or phi in needed_late:
+                continue
+            if any(heir in entry.phis for entry in regions.entries):
+                continue
+            inside = linear.order[times[heir][0]] in loops[header].nodes
+            if (
+                inside
+                and last_uses.get(phi, (0, 0)) <= times[heir]
+                and analysis.shape(heir) is None
+            ):
+                heirs[heir] = phi
+    return heirs

@@ -1,12 +1,17 @@
 """Relations between a kernel's accesses that make them cheaper."""
 
 from collections import Counter, defaultdict
+from functools import partial
+from typing import NamedTuple
 
 from softwarp.ir.builtins import GLOBAL, SHARED
-from softwarp.ir.model import Instruction, Value
-from softwarp.ir.types import members
+from softwarp.ir.flow import reachable
+from softwarp.ir.model import Constant, Instruction, Literal, Value
+from softwarp.ir.types import I32, members
+from softwarp.targets.cpu.abi import State
 from softwarp.targets.cpu.analysis import Analysis
-from softwarp.targets.cpu.layout import byte_size
+from softwarp.targets.cpu.facts import Facts
+from softwarp.targets.cpu.layout import Layout, byte_size
 from softwarp.targets.cpu.lowered import (
     READ_LANE,
     is_ordered,
@@ -14,6 +19,7 @@ from softwarp.targets.cpu.lowered import (
     space_of,
     split_offset,
 )
+from softwarp.targets.cpu.shapes import is_uniform
 
 Family = tuple[Instruction, Instruction]  # the accesses that start lowest and end highest
 
@@ -22,7 +28,7 @@ _MAX_FAMILY_SPAN = 1 << 20
 
 def find_families(analysis: Analysis) -> dict[Instruction, Family]:
     """Aligned shared accesses of one block, at constant distances, need only two checks."""
-    families = {}
+    families: dict[Instruction, Family] = {}
     for block in analysis.function.blocks:
         by_base: defaultdict[Value, dict[Instruction, int]] = defaultdict(dict)
         for i in block.body:
@@ -85,12 +91,64 @@ def _whole_load(store: Instruction, uses: Counter[Value]) -> Instruction | None:
     return load if whole and isinstance(load, Instruction) else None
 
 
-def find_streams(analysis: Analysis) -> set[Instruction]:
-    """The loads with which one lane at a time walks through memory: one for each pointer."""
-    streams = {}
-    for block, loop in analysis.graph.loops.items():
-        if loop.parent and any(i.variant == READ_LANE for i in loop.parent.header.body):
-            for i in block.body:
-                if i.op == "load" and (base := split_offset(i.operands[0])[0]) in loop.header.phis:
-                    streams[base] = i
-    return set(streams.values())
+class Step(NamedTuple):
+    """A constant, times a value that is the same in all blocks if there is one."""
+
+    constant: int
+    factor: Value | None = None
+
+
+def block_step(layout: Layout, value: Value, depth: int = 24) -> Step | None:
+    """Roughly how much larger an address is in the next block. It is only used as a hint."""
+    if value is layout.field(I32, State.block_index.offset):
+        return Step(1)
+    if depth <= 0 or not isinstance(value, Instruction):
+        return None
+    op, operands = value.op, value.operands
+    if op in ("mul", "shl"):
+        for index, other in (operands, operands[::-1]):
+            if step := block_step(layout, index, depth - 2):
+                if isinstance(other, Constant):
+                    scale = other.signed if op == "mul" else 1 << other.bits
+                    return step._replace(constant=step.constant * scale)
+                is_fixed = isinstance(other, Instruction) and other.op == "state"
+                return (
+                    step._replace(factor=other)
+                    if is_fixed and op == "mul" and not step.factor
+                    else None
+                )
+    if op in ("add", "or"):
+        return block_step(layout, operands[0], depth - 2) or block_step(
+            layout, operands[1], depth - 2
+        )
+    passes_on = op in ("phi", "sub", "sext", "zext", "trunc") or value.variant == READ_LANE
+    return block_step(layout, operands[0], depth - 1) if passes_on else None
+
+
+def find_anchors(analysis: Analysis) -> dict[Instruction, Value]:
+    """The loads in loops whose address is a parameter plus an aligned offset; and the parameter."""
+    anchors: dict[Instruction, Value] = {}
+    for i in (i for block in analysis.graph.loops for i in block.body):
+        if i.op == "load" and space_of(i) == GLOBAL and is_uniform(analysis.shape(i.operands[0])):
+            sources = partial(_pointer_sources, analysis.facts, i.align)
+            ends = [x for x in reachable([i.operands[0]], sources) if not sources(x)]
+            if len(ends) == 1 and isinstance(ends[0], Instruction) and ends[0].op == "state":
+                anchors[i] = ends[0]
+    return anchors
+
+
+def _pointer_sources(facts: Facts, alignment: int, value: Value) -> list[Value]:
+    """What a value equals, but for a multiple of `alignment`."""
+    if not isinstance(value, Instruction):
+        return []
+    if value.op == "add":
+        rest = [x for x in value.operands if 1 << facts[x].zeros < alignment]
+        rest = rest or [x for x in value.operands if not _is_index(x)]  # bytes are always aligned
+        return rest if len(rest) == 1 else []
+    if value.op == "phi":
+        return [x for x in value.operands if not isinstance(x, Literal)]
+    return value.operands[:1] if value.variant == READ_LANE else []
+
+
+def _is_index(value: Value) -> bool:
+    return not isinstance(value, Instruction) or value.op in ("shl", "mul", "sext", "zext", "lanes")

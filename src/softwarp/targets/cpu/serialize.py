@@ -9,20 +9,28 @@ Two kinds of loop gain:
   The loop runs once for each lane, in scalar code.
 """
 
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Iterable
 
 from softwarp.ir import builtins
 from softwarp.ir.builder import Builder
 from softwarp.ir.builtins import GLOBAL, SHARED
-from softwarp.ir.flow import Graph, Loop, reachable
-from softwarp.ir.model import Block, Constant, Instruction, Literal, Module, Value, constant
+from softwarp.ir.flow import Graph, Loop, control_flow, reachable
+from softwarp.ir.model import (
+    Block,
+    Constant,
+    Function,
+    Instruction,
+    Literal,
+    Module,
+    Value,
+    constant,
+)
 from softwarp.ir.types import I1, I32
-from softwarp.targets.cpu.analysis import Analysis, is_uniform
+from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.lowered import ACCESSES, ELECT, READ_LANE, is_pure, space_of, wait_of
-from softwarp.targets.cpu.normalize import close_loops, exits_of, loops_of, shape_loops
-from softwarp.targets.cpu.rewrite import redefine
-from softwarp.targets.cpu.shapes import Lanes
+from softwarp.targets.cpu.normalize import close, close_loops, exits_of, loops_of, shape_loops
+from softwarp.targets.cpu.rewrite import funnel, redefine, split
+from softwarp.targets.cpu.shapes import Lanes, is_uniform
 
 # Rough cycles: an instruction on a whole warp, on half of a warp's lanes one after another
 # (as many as run on average), and what a gather and a scalar access add to that.
@@ -36,28 +44,83 @@ Pins = dict[Value, Lanes | None]
 def serialize_loops(module: Module, analysis: Analysis) -> bool:
     """Returns whether it changed the function, which is then normalized again."""
     graph, function = analysis.graph, analysis.function
-    hopeful = cache(lambda: Analysis(function, graph, analysis.facts, hopeful=True))
-    chosen: dict[Loop[Block], Pins] = {}
+    by_base: dict[Loop[Block], Pins] = {}
+    by_lane: list[Loop[Block]] = []
     taken: set[Block] = set()
     for loop in loops_of(graph):
         if loop.header in taken or any(map(wait_of, loop.nodes)) or not exits_of(graph, loop):
             continue
         body = _instructions(graph, loop)
         gathers = [i for i in body if i.op in ACCESSES and analysis.shape(i.operands[0]) is None]
-        if gathers and (
-            pins := _probable_bases(body, gathers, analysis, hopeful)
-            or _single_lanes(loop, body, gathers, analysis)
-        ):
-            chosen[loop] = pins
-            taken |= loop.nodes
+        if pins := gathers and _probable_bases(body, gathers, analysis):
+            by_base[loop] = pins
+        elif gathers and _is_better_by_lane(loop, body, gathers, analysis):
+            merged = _merge(graph, by_lane[-1], loop, taken) if by_lane else None
+            by_lane[-1:] = [merged] if merged else [*by_lane[-1:], loop]
+            loop = merged or loop
+        else:
+            continue
+        taken |= loop.nodes
+    if not taken:
+        return False
+    graph = _isolate(function, graph, by_lane)
+    everything = by_base | {part: _differing_inputs(graph, part, analysis) for part in by_lane}
     copies: dict[Value, dict[Block, Value]] = {}
-    for loop, pins in chosen.items():
-        copies |= _wrap(Builder(module, function, graph.idom[loop.header]), graph, loop, pins)
-    if chosen:
-        redefine(function, copies)
-        shape_loops(function)
-        close_loops(function)
-    return bool(chosen)
+    for part, pins in everything.items():
+        copies |= _wrap(Builder(module, function, graph.idom[part.header]), graph, part, pins)
+    redefine(function, copies)
+    shape_loops(function)
+    close_loops(function)
+    return True
+
+
+def _merge(
+    graph: Graph[Block], first: Loop[Block], second: Loop[Block], taken: set[Block]
+) -> Loop[Block] | None:
+    """One stretch of code that holds both loops, such as an unrolled loop and its remainder.
+
+    It is no cycle, but like a loop it has one way in.
+    """
+    top = graph.idom[first.header] if graph.loops.get(first.header) is first else first.header
+    while not graph.dominates(top, second.header):
+        top = graph.idom[top]
+    before = reachable([second.header], lambda b: () if b is top else graph.predecessors[b])
+    between = set(before) - first.nodes - second.nodes
+    if first.header not in before or not taken.isdisjoint(between):
+        return None
+    if any(graph.loops.get(block) is not second.parent for block in between):
+        return None
+    inner = (between | {first.header}) - {top}  # of the top, only its branch is taken in
+    plain = (i for block in inner if graph.loops.get(block) is second.parent for i in block.body)
+    if not all(_has_scalar_form(i) and i.op not in ACCESSES for i in plain):
+        return None
+    return Loop(top, between | first.nodes | second.nodes, second.parent)
+
+
+def _isolate(function: Function, graph: Graph[Block], parts: list[Loop[Block]]) -> Graph[Block]:
+    """Give each part a preheader and exits with phis, as a loop has."""
+    for part in parts:
+        if graph.loops.get(part.header) is part:
+            continue
+        top = part.header
+        [part.header] = split(function, top, [len(top.body) - 1])
+        part.nodes ^= {top, part.header}
+        for source, target in exits_of(control_flow(function), part):
+            funnel(function, [source], target)
+    graph = control_flow(function)
+    close(function, graph, {block: part for part in parts for block in part.nodes})
+    return graph
+
+
+def _differing_inputs(graph: Graph[Block], part: Loop[Block], analysis: Analysis) -> Pins:
+    def is_shared(value: Value) -> bool:
+        is_new = (
+            isinstance(value, Instruction) and value.op == "phi" and value not in analysis.shapes
+        )
+        return not is_new and is_uniform(analysis.shape(value))
+
+    body = _instructions(graph, part)
+    return {x: None for i in body for x in i.operands if x not in body and not is_shared(x)}
 
 
 def _instructions(graph: Graph[Block], loop: Loop[Block]) -> dict[Instruction, None]:
@@ -76,36 +139,32 @@ def _probable_bases(
     body: dict[Instruction, None],
     gathers: list[Instruction],
     analysis: Analysis,
-    hopeful: Callable[[], Analysis],
 ) -> Pins:
     def sources(value: Value) -> list[Value]:
         assert isinstance(value, Instruction)
-        follow = value in body or is_pure(value)
+        follow = (value in body or is_pure(value)) and value not in analysis.hopeful.hoped
         return [x for x in value.operands if follow and analysis.shape(x) is None]
 
-    addresses = [i.operands[0] for i in gathers if hopeful().shape(i.operands[0])]
+    addresses = [i.operands[0] for i in gathers if analysis.hopeful.shape(i.operands[0])]
     return {
         value: shape.offsets
         for value in reachable(addresses, sources)
-        if value not in body and not sources(value) and (shape := hopeful().shape(value))
+        if isinstance(value, Instruction) and value.op == "phi" and value not in body
+        if (shape := analysis.hopeful.shape(value))
     }
 
 
-def _single_lanes(
+def _is_better_by_lane(
     loop: Loop[Block], body: dict[Instruction, None], gathers: list[Instruction], analysis: Analysis
-) -> Pins:
+) -> bool:
     accesses = [i for i in body if i.op in ACCESSES]
     sources = _inputs(body, (i.operands[0] for i in gathers))
     walks = any(analysis.shape(phi) is None and phi in sources for phi in loop.header.phis)
     gains = _SCALAR * len(body) + _ACCESS * len(accesses) < _VECTOR * len(body) + _GATHER * len(
         gathers
     )
-    if not (walks and gains and analysis.linear.is_divergent_loop(loop.header)):
-        return {}
-    if not all(map(_has_scalar_form, body)):
-        return {}
-    outside = (value for i in body for value in i.operands if value not in body)
-    return {value: None for value in outside if not is_uniform(analysis.shape(value))}
+    diverges = analysis.linear.is_divergent_loop(loop.header)
+    return walks and gains and diverges and all(map(_has_scalar_form, body))
 
 
 def _has_scalar_form(i: Instruction) -> bool:
@@ -123,7 +182,8 @@ def _wrap(
     copies of the loop's results that later code must use.
     """
     preheader, body = b.block, _instructions(graph, loop)
-    b.location = preheader.body.pop().location
+    preheader.body.pop()
+    b.location = next((i.location for i in body if i.location), None)
     top, enter, bottom = b.new_block(), b.new_block(), b.new_block()
     agrees, substitutes = _choose_lanes(b, top, pins)
     b.branch(agrees, enter, bottom)
@@ -143,7 +203,9 @@ def _wrap(
         left_here = Instruction(I1, "phi", [constant(I1, s is exit) for s in sources], sources)
         bottom.phis.append(left_here)
         for phi in exit.phis:  # the loop's results pass through the bottom
-            results = [phi if s is exit else Literal(phi.type, "undef") for s in sources]
+            results: list[Value] = [
+                phi if s is exit else Literal(phi.type, "undef") for s in sources
+            ]
             bottom.phis.append(Instruction(phi.type, "phi", results, list(sources)))
             passed[phi] = {bottom: bottom.phis[-1]}
         onward, rest = b.new_block(), b.new_block()

@@ -5,7 +5,7 @@ groups with a base each, such as the two rows of a 16x16 block. A value with no 
 is varying, and lives in a vector.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -59,6 +59,10 @@ class Rule(NamedTuple):
 
     shape: Shape
     shifts: Sequence[Lanes] = ()
+
+
+def is_uniform(shape: Shape | None) -> bool:
+    return shape is not None and shape.is_uniform
 
 
 @lru_cache(maxsize=4096)
@@ -121,7 +125,7 @@ def distinct_values(*shapes: Shape | None) -> Shape | None:
         if not shape.is_uniform:
             keys += shape.groups, shape.offsets
     groups = group_by(*keys)
-    return groups and Shape(groups)
+    return Shape(groups) if groups else None
 
 
 @lru_cache(maxsize=4096)
@@ -144,6 +148,8 @@ def join(a: Shape | None, b: Shape | None, bits: int) -> Shape | None:
 
 def rule_for(i: Instruction, operands: Sequence[Shape | None], facts: Facts) -> Rule | None:
     """The rule for a pure instruction, or None if its result is varying."""
+    if i.type.bits > 1 and (fact := facts[i]).low == fact.high:
+        return Rule(of_constant(fact.low))
     shapes = [shape for shape in operands if shape is not None]
     if len(shapes) < len(operands) or i.variant.startswith("softwarp."):
         return None
@@ -232,7 +238,7 @@ def _logic(i: Instruction, a: Shape, b: Shape) -> Rule | None:
     groups = group_by(a.groups, b.groups, high_a, high_b)
     each = min(a.zeros, _common_zeros(high_a)), min(b.zeros, _common_zeros(high_b))
     zeros = min(max(each) if i.op == "and" else min(each), i.type.bits)
-    return groups and Rule(Shape(groups, offsets, zeros), (high_a, high_b))
+    return Rule(Shape(groups, offsets, zeros), (high_a, high_b)) if groups else None
 
 
 def _shift_right(i: Instruction, a: Shape, b: Shape) -> Rule | None:
@@ -240,7 +246,9 @@ def _shift_right(i: Instruction, a: Shape, b: Shape) -> Rule | None:
         return None
     count, (high, low) = b.offsets[0], _separate(a, a.zeros)
     groups, offsets = group_by(a.groups, high), tuple(offset >> count for offset in low)
-    return groups and Rule(Shape(groups, offsets, max(0, a.zeros - count)), (high, b.offsets))
+    return (
+        Rule(Shape(groups, offsets, max(0, a.zeros - count)), (high, b.offsets)) if groups else None
+    )
 
 
 def _compare(i: Instruction, a: Shape, b: Shape) -> Rule | None:
@@ -248,7 +256,7 @@ def _compare(i: Instruction, a: Shape, b: Shape) -> Rule | None:
     zeros = min(a.zeros, b.zeros, i.operands[0].type.bits - 1)
     (high_a, low_a), (high_b, low_b) = _separate(a, zeros), _separate(b, zeros)
     groups = group_by(a.groups, b.groups, high_a, high_b, _evaluate(i, (low_a, low_b)))
-    return groups and Rule(Shape(groups), (a.offsets, b.offsets))
+    return Rule(Shape(groups), (a.offsets, b.offsets)) if groups else None
 
 
 def _extend(i: Instruction, a: Shape, facts: Facts) -> Rule | None:
@@ -267,7 +275,7 @@ def _extend(i: Instruction, a: Shape, facts: Facts) -> Rule | None:
     return Rule(Shape(a.groups, distances, min(zeros, _common_zeros(least)), wraps), (least,))
 
 
-_LINEAR = {
+_LINEAR: dict[str, Callable[..., Rule | None]] = {
     "add": _add,
     "sub": _add,
     "mul": _scale,

@@ -60,11 +60,14 @@ def _only_value(phi: Instruction, substitutes: dict[Value, Value]) -> Value:
         while value in substitutes:
             value = substitutes[value]
         if value is not phi and value is not only:
-            same = isinstance(value, Constant) and isinstance(only, Constant)
-            if only is not phi and not (same and value.bits == only.bits):  # type: ignore[attr-defined]
+            if only is not phi and not _are_equal_constants(value, only):
                 return phi
             only = value
     return only
+
+
+def _are_equal_constants(a: Value, b: Value) -> bool:
+    return isinstance(a, Constant) and isinstance(b, Constant) and a.bits == b.bits
 
 
 def _fold(instruction: Instruction) -> Value:

@@ -1,6 +1,5 @@
 """Finds what accesses really touch: a parameter, or the space behind a generic address."""
 
-from softwarp.ir import types
 from softwarp.ir.builtins import GENERIC, GLOBAL, LOCAL
 from softwarp.ir.flow import reachable
 from softwarp.ir.model import Constant, Function, Instruction, Value
@@ -10,6 +9,13 @@ from softwarp.targets.cpu.layout import Layout, byte_size
 from softwarp.targets.cpu.lowered import ACCESSES, space_of, split_offset
 
 _SPACES = {window >> 32: space for space, window in abi.WINDOWS.items()}
+_SOURCES = {
+    "add": slice(2),
+    "or": slice(2),
+    "sub": slice(1),
+    "select": slice(1, 3),
+    "phi": slice(None),
+}
 
 
 def read_parameters(function: Function, layout: Layout) -> None:
@@ -45,21 +51,18 @@ def infer_spaces(function: Function) -> None:
             if i.op in ACCESSES and space_of(i) == GENERIC:
                 space = origins.get(i.operands[0], GENERIC if made else GLOBAL)
                 if space in abi.WINDOWS:
-                    i.operands[0] = Instruction(I32, "trunc", [i.operands[0]])
-                    body.append(i.operands[0])
+                    body.append(Instruction(I32, "trunc", [i.operands[0]]))
+                    i.operands[0] = body[-1]
                 i.indices = (space, LOCAL) if space == GENERIC and LOCAL in made else (space,)
             body.append(i)
-        block.body = [i for i in body if isinstance(i, Instruction)]
+        block.body = body
 
 
 def _sources(instruction: Instruction) -> list[Value]:
     """The operands that the result may be an offset from."""
     if instruction.type is not I64:
         return []
-    first, last = {"add": (0, 2), "or": (0, 2), "sub": (0, 1), "select": (1, 3)}.get(
-        instruction.op, (0, len(instruction.operands) if instruction.op == "phi" else 0)
-    )
-    return instruction.operands[first:last]
+    return instruction.operands[_SOURCES.get(instruction.op, slice(0))]
 
 
 def _origins(function: Function) -> dict[Value, int]:
@@ -70,9 +73,8 @@ def _origins(function: Function) -> dict[Value, int]:
         for source in _sources(i):
             users.setdefault(source, []).append(i)
         for operand in i.operands:
-            if isinstance(operand, Constant) and operand.type is types.I64:
-                if (space := _SPACES.get(operand.bits >> 32)) is not None:
-                    origins[operand] = space
+            if isinstance(operand, Constant) and operand.bits >> 32 in _SPACES:
+                origins[operand] = _SPACES[operand.bits >> 32]
     seeds = dict(origins)
     for space in abi.WINDOWS:
         roots = [value for value, other in seeds.items() if other == space]

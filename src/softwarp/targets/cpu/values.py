@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.types import I1, I32, Type
@@ -105,6 +106,11 @@ class Warped:
                     self._vector = self._spread(self.shape)
         return self._vector
 
+    @property
+    def is_mask(self) -> bool:
+        """Whether a condition's mask is cheaper to get than its vector."""
+        return self.shape is not None or bool(self._mask)
+
     def mask(self) -> str:
         """The lanes in which a condition holds."""
         if self._mask:
@@ -123,10 +129,10 @@ class Warped:
 
     def _spread(self, shape: Shape) -> str:
         code, type = self.code, self.type
-        if type is I1:
-            return code.lanes_of(self.mask())
         if shape.is_uniform:
             return code.splat(type, self.scalar())
+        if type is I1:
+            return code.lanes_of(self.mask())
         vector = merge_groups(code, type, shape.groups, [code.splat(type, x) for x in self.bases])
         if shape.offsets != ZEROS:
             vector = code.op(f"add {wide(type)} {vector}, {literals(type, shape.offsets)}")
@@ -140,7 +146,14 @@ class Warped:
         return vector
 
 
-def lane_bits(lanes: Sequence[bool]) -> int:
+class Guess(NamedTuple):
+    """`value` is right in every running lane, if all of the `conditions` hold."""
+
+    value: Warped
+    conditions: tuple[str, ...] = ()
+
+
+def lane_bits(lanes: Sequence[int]) -> int:
     return sum(1 << lane for lane, chosen in enumerate(lanes) if chosen)
 
 

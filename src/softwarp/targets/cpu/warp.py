@@ -5,13 +5,12 @@ from softwarp.ir import builtins
 from softwarp.ir.builtins import WARP_SIZE
 from softwarp.ir.model import Instruction
 from softwarp.ir.types import I1, I32, VOID
-from softwarp.targets.cpu import abi, matrix
+from softwarp.targets.cpu import abi, hooks, matrix
 from softwarp.targets.cpu.abi import Kind, State
-from softwarp.targets.cpu.analysis import is_uniform
 from softwarp.targets.cpu.code import FULL, MASK, literals, wide
 from softwarp.targets.cpu.context import Context
 from softwarp.targets.cpu.lowered import ELECT, READ_LANE, YIELD, is_barrier
-from softwarp.targets.cpu.shapes import UNIFORM
+from softwarp.targets.cpu.shapes import UNIFORM, is_uniform
 from softwarp.targets.cpu.values import Warped
 
 _NEUTRAL = {"smin": (1 << 31) - 1, "smax": 1 << 31, "umin": -1, "and": -1}
@@ -21,6 +20,8 @@ def builtin(context: Context, i: Instruction) -> list[Warped]:
     """Emit a builtin that is not pure, when every lane that takes part is running."""
     if i.variant.startswith(builtins.MATRIX):
         return matrix.builtin(context, i)
+    if i.variant.startswith(builtins.MARK):
+        return hooks.builtin(context, i)
     name, operands = i.variant, [context[operand] for operand in i.operands]
     if name in builtins.SERVICES:
         return _service(context, i, operands)
@@ -107,7 +108,8 @@ def resume(context: Context, wait: Instruction) -> list[Warped]:
 
 def _exchange(context: Context, i: Instruction, operands: list[Warped]) -> list[Warped]:
     code, name, members = context.code, i.variant, operands[0]
-    if name == builtins.WARP_SYNC and not context.plan.checks:
+    if name == builtins.WARP_SYNC:
+        hooks.at_warp_sync(context, i)
         return []
     if name == builtins.SHUFFLE and (result := _shuffle(context, i, *operands[1:])):
         return result

@@ -1,0 +1,115 @@
+"""What each check costs, as a multiple of the unchecked time, beside Oclgrind.
+
+Oclgrind needs its `oclgrind` command and pyopencl. It gets less work, and its time is divided by
+the unchecked time for that same work.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from statistics import geometric_mean
+
+import cases
+import numpy as np
+import run
+
+import softwarp
+
+CHECKS = ("memory", "race", "init", "sync", "all")
+# Oclgrind always checks bounds and barriers.
+OCLGRIND = {
+    "Oclgrind": [],
+    "--data-races": ["--data-races"],
+    "--uninitialized": ["--uninitialized"],
+}
+
+
+def time_softwarp(name, case, checks, options):
+    """The least milliseconds of a launch, and the bytes of shadow for each byte of data."""
+    kernel = softwarp.load(cases.KERNELS / f"{name}.cu", checks=checks).kernel(name)
+    arguments = run.Softwarp().prepare(case.arguments())
+
+    def launch():
+        kernel.launch(*arguments, grid=case.grid, block=case.block)
+
+    launch()
+    case.check(arguments[-1].numpy())
+    best = min(run.milliseconds(launch, options.clock) for _ in range(options.runs))
+    if options.clock is time.process_time and not checks:
+        best /= len(os.sched_getaffinity(0))  # as if every core had been free
+    executable = kernel.code((*case.block, 1, 1)[:3])._executable
+    data = sum(x.nbytes for x in arguments if isinstance(x, softwarp.DeviceArray))
+    return best, getattr(executable, "shadow_bytes", 0) / data
+
+
+def time_opencl(name, options):
+    """Under `oclgrind`, its simulator is the only OpenCL device."""
+    case, peer = cases.make(name, options.small), run.find_peers()[0]
+    arguments = peer.prepare(case.arguments())
+    launch = peer.build(cases.KERNELS / f"{name}.cu", arguments, case.grid, case.block)
+    milliseconds = run.milliseconds(launch, options.clock)
+    case.check(peer.read(arguments[-1], case.expected))
+    return milliseconds / (
+        len(os.sched_getaffinity(0)) if options.clock is time.process_time else 1
+    )
+
+
+def oclgrind_costs(name, options):
+    unchecked, _ = time_softwarp(name, cases.make(name, options.small), (), options)
+    script = [sys.executable, __file__, name, "--inside-oclgrind", "--small", str(options.small)]
+    script += ["--cpu-time"] * (options.clock is time.process_time)
+    for flags in OCLGRIND.values():
+        done = subprocess.run(["oclgrind", *flags, *script], capture_output=True, text=True)
+        yield np.nan if done.returncode else float(done.stdout) / unchecked
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=cases.NAMES, help="kernels (default: all)")
+    parser.add_argument("--scale", type=float, default=1.0, help="the amount of work")
+    parser.add_argument("--small", type=float, default=0.005, help="Oclgrind's, or 0 to skip it")
+    parser.add_argument("--runs", type=int, default=3, help="warm launches")
+    parser.add_argument("--inside-oclgrind", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--cpu-time",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
+        help="add up the threads' time, for a busy machine",
+    )
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    if options.inside_oclgrind:
+        print(time_opencl(options.names[0], options))
+        return
+    peers = list(OCLGRIND) if options.small and shutil.which("oclgrind") else []
+
+    def row(*cells):
+        print("|", " | ".join(cells), "|", flush=True)
+
+    def ratios(numbers):
+        return ["failed" if np.isnan(x) else f"{x:,.{int(x < 100)}f}" for x in numbers]
+
+    row("kernel", "unchecked ms", *CHECKS, *peers, "shadow of `race`")
+    row("---", *["--:"] * (len(CHECKS) + len(peers) + 2))
+    table = []
+    for name in options.names:
+        case = cases.make(name, options.scale)
+        unchecked, _ = time_softwarp(name, case, (), options)
+        results = {check: time_softwarp(name, case, check, options) for check in CHECKS}
+        costs = [milliseconds / unchecked for milliseconds, _ in results.values()]
+        table.append([*costs, *(oclgrind_costs(name, options) if peers else ())])
+        row(name, f"{unchecked:.1f}", *ratios(table[-1]), f"{results['race'][1]:.1f}")
+    columns = [[x for x in column if not np.isnan(x)] for column in zip(*table, strict=True)]
+    row("geometric mean", "", *ratios(geometric_mean(x) if x else np.nan for x in columns), "")
+
+
+if __name__ == "__main__":
+    main()

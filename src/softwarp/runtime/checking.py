@@ -1,0 +1,187 @@
+"""What the checkers know beyond one launch: which bytes of device memory were written, what was
+freed, and where findings go.
+
+`softwarp run --check` and the pytest plugin turn checks on for a whole process, and its
+children, through two environment variables.
+"""
+
+import atexit
+import ctypes
+import json
+import mmap
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from softwarp.runtime.errors import UsageError
+from softwarp.runtime.memory import ADDRESS_SPACE, Allocation
+
+if TYPE_CHECKING:
+    from softwarp.runtime.engine import Extent
+    from softwarp.runtime.engine.findings import Finding
+
+CHECKS = ("memory", "race", "init", "sync")
+CHECKS_VARIABLE, JOURNAL_VARIABLE = "SOFTWARP_CHECKS", "SOFTWARP_FINDINGS"
+NEVER_WRITTEN, WRITTEN, NOT_ALLOCATED = range(3)  # the states of a byte
+
+_QUARANTINE_BYTES, _QUARANTINE_COUNT = 256 << 20, 4096
+
+
+def parse_checks(names: Iterable[str]) -> frozenset[str]:
+    """Each name may be `all`, or several with commas between them."""
+    checks = {name for text in names for name in text.split(",") if name}
+    if unknown := checks.difference(CHECKS, ["all"]):
+        choices = ", ".join(CHECKS)
+        raise UsageError("argument", f"unknown check {min(unknown)!r}; choose {choices} or all")
+    return frozenset(CHECKS if "all" in checks else checks)
+
+
+def process_checks() -> frozenset[str]:
+    text = os.environ.get(CHECKS_VARIABLE)
+    return parse_checks([text]) if text else frozenset()
+
+
+def _write_journal(entry: dict[str, object]) -> None:
+    if path := os.environ.get(JOURNAL_VARIABLE):
+        with open(path, "ab", buffering=0) as journal:  # one write, since processes share it
+            journal.write(json.dumps(entry).encode() + b"\n")
+
+
+def _identity(entry: dict[str, Any]) -> object:
+    places = tuple((a["action"], a["file"], a["line"]) for a in entry["accesses"])
+    return entry["kind"], entry["kernel"], places or entry["message"]
+
+
+def read_journal(lines: Iterable[str]) -> list[dict[str, object]]:
+    """The findings of a run, with those of one kernel at the same lines merged."""
+    findings: dict[object, dict[str, object]] = {}
+    for entry in map(json.loads, lines):
+        if "freed" in entry:
+            findings.pop(entry["freed"], None)
+            continue
+        key = entry.pop("leaked", None) or _identity(entry)
+        if key in findings:
+            entry = findings[key] | {"count": findings[key]["count"] + entry["count"]}
+        findings[key] = entry
+    return list(findings.values())
+
+
+class _States:
+    """A state for each byte of an allocation. Pages that are never touched cost nothing."""
+
+    def __init__(self, allocation: Allocation) -> None:
+        self.start = allocation.address
+        size = allocation.size + 1
+        self._bytes = bytearray(size) if size < 1 << 16 else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._bytes))
+
+    def at(self, address: int) -> int:
+        return self.address + address - self.start
+
+
+class Books:
+    def __init__(self) -> None:
+        self.tracked: dict[int, _States] = {}  # by the allocation's address
+        self._heaps: set[int] = set()
+        self._quarantine: deque[Allocation] = deque()
+        self._quarantined = 0
+        self._holds_freed = False
+        self._unfreed: dict[Allocation, int] = {}  # with their numbers
+        self._count = 0
+        self._has_exited = False
+        self._shown: set[object] = set()
+
+    def prepare(self, checks: frozenset[str]) -> None:
+        """A module with these checks is being loaded."""
+        if checks:
+            ADDRESS_SPACE.on_free = self._on_free
+            self._holds_freed |= "memory" in checks
+
+    def adopt(self, allocation: Allocation) -> None:
+        """The program has allocated this through a C interface, so it is undefined."""
+        if not (checks := process_checks()):
+            return
+        self.prepare(checks)
+        if "init" in checks and allocation.kind == "device":
+            self.tracked[allocation.address] = _States(allocation)
+        # Python's libraries leave their memory to the end of the process on purpose.
+        if "memory" in checks and not sys.orig_argv:
+            if not self._count:
+                atexit.register(self._record_leaks)
+            self._unfreed[allocation] = self._count = self._count + 1
+
+    def adopt_heap(self, heap: Allocation) -> None:
+        if heap.address not in self._heaps:
+            self._heaps.add(heap.address)
+            self.tracked[heap.address] = _States(heap)
+            self.mark(heap.address, heap.size, NOT_ALLOCATED)
+
+    def _states_at(self, address: int) -> int:
+        allocation = ADDRESS_SPACE.find(address)
+        states = allocation and self.tracked.get(allocation.address)
+        return states.at(address) if states else 0
+
+    def mark(self, address: int, size: int, state: int = WRITTEN) -> None:
+        if self.tracked and (states := self._states_at(address)):
+            ctypes.memset(states, state, size)
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        """Bytes that were never written stay so in a copy."""
+        target, origin = self._states_at(to), self._states_at(source)
+        if target and origin:
+            ctypes.memmove(target, origin, size)
+        elif target:
+            ctypes.memset(target, WRITTEN, size)
+
+    def _on_free(self, allocation: Allocation) -> None:
+        """Keep freed memory for a while, so that no other allocation gets its address."""
+        self.tracked.pop(allocation.address, None)
+        if (number := self._unfreed.pop(allocation, None)) and self._has_exited:
+            _write_journal({"freed": f"{os.getpid()}:{number}"})
+        if self._holds_freed and allocation.kind != "registered":
+            self._quarantine.append(allocation)
+            self._quarantined += allocation.size
+            while len(self._quarantine) > 1 and (
+                self._quarantined > _QUARANTINE_BYTES or len(self._quarantine) > _QUARANTINE_COUNT
+            ):
+                self._quarantined -= self._quarantine.popleft().size
+
+    def _record_leaks(self) -> None:
+        """A static destructor may yet free one, which then takes its entry back."""
+        from softwarp.runtime.engine.findings import Finding
+
+        ADDRESS_SPACE.snapshot()  # completes every release
+        self._has_exited = True
+        for allocation, number in list(self._unfreed.items()):
+            what = f"the program's allocation number {number}, {allocation.size} bytes"
+            text = f"leak: {what} of {allocation.kind} memory, was never freed"
+            entry = asdict(Finding("leak", None, text, allocation.label))
+            _write_journal(entry | {"leaked": f"{os.getpid()}:{number}"})
+
+    # What a checked launch asks
+
+    def states(self, start: int) -> int:
+        states = self.tracked.get(start)
+        return states.address if states else 0
+
+    def has_heap(self) -> bool:
+        return bool(self._heaps)
+
+    def freed(self) -> "list[Extent]":
+        from softwarp.runtime.engine import Extent
+
+        freed = list(self._quarantine)
+        return [Extent(a.address, a.size, f"{a.label} that has been freed") for a in freed]
+
+    def record(self, findings: "Sequence[Finding]", show: bool) -> None:
+        for finding in findings:
+            _write_journal(entry := asdict(finding))
+            if show and _identity(entry) not in self._shown:
+                self._shown.add(_identity(entry))
+                print(f"softwarp: {finding.message}", file=sys.stderr, flush=True)
+
+
+BOOKS = Books()

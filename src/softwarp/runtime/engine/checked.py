@@ -1,0 +1,189 @@
+"""A kernel that was compiled with checks: what the checkers are given for each launch."""
+
+import ctypes
+import struct
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from softwarp.errors import KernelError
+from softwarp.ir.builtins import GLOBAL
+from softwarp.runtime.engine.executable import Executable, Services
+from softwarp.runtime.engine.extents import AddressMap, Extent
+from softwarp.runtime.engine.findings import Finding, Reporter, Sighting, as_error
+from softwarp.targets.cpu import CpuKernel, abi
+from softwarp.targets.cpu.abi import Kind
+from softwarp.targets.cpu.events import Event
+
+_ENABLED = {"race": 1, "init": 2, "sync": 4}
+_MAX_SIGHTINGS = 256
+_MAX_SITES = 1 << 18  # as many as a record of an access can name
+_OUT_OF_TIME = 2
+_SPACES_IN_BLOCK = tuple(abi.WINDOWS)
+
+
+class Books(Protocol):
+    """What the runtime knows of memory, beyond what a kernel may touch."""
+
+    def states(self, start: int) -> int:
+        """The address of a state for each byte of the allocation at `start`, or 0."""
+
+    def has_heap(self) -> bool: ...
+
+    def freed(self) -> Iterable[Extent]: ...
+
+    def record(self, findings: Sequence[Finding], show: bool) -> None: ...
+
+
+class _Checks(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_uint64)
+        for name in (
+            *("enabled", "budget", "ranges", "range_count", "idle", "findings", "capacity"),
+            *("count", "dropped", "shadow_bytes", "limit", "checker"),
+        )
+    )
+
+
+def shadow_budget() -> int:
+    """The bytes that the checkers may use: most of what the system can spare."""
+    with open("/proc/meminfo", encoding="ascii") as lines:
+        sizes = dict(line.split()[:2] for line in lines)
+    return int(sizes["MemAvailable:"]) * 1024 * 7 // 8
+
+
+class CheckedExecutable(Executable):
+    def __init__(
+        self, kernel: CpuKernel, addresses: Mapping[str, int], books: Books, raises: bool
+    ) -> None:
+        """Unless it `raises` them, it records findings, and only a fault fails the launch."""
+        super().__init__(kernel, addresses)
+        assert kernel.check_notes is not None
+        self._notes, self._books, self._raises = kernel.check_notes, books, raises
+        self._checks = frozenset(self._notes["checks"])
+        self._sources = dict(self._notes["sources"])
+        self._probes = [(n, site) for n, site in enumerate(self._sites) if site.event]
+        self.shadow_bytes = 0  # that the last launch had at its end
+
+    def run(
+        self,
+        parameters: bytes,
+        grid: tuple[int, int, int],
+        dynamic_shared: int,
+        memory: Sequence[AddressMap],
+        services: Services | None = None,
+        timeout: float | None = None,
+        workspace: int = 0,
+        checks: int = 0,
+    ) -> None:
+        memory = [AddressMap(self._extents(memory, parameters))]
+        ranges = _ranges(memory[0].extents, self._books)
+        table = ctypes.create_string_buffer(b"".join(struct.pack("3Q", *r) for r in ranges))
+        idle = ctypes.create_string_buffer(self._idle_sites(parameters, ranges))
+        sightings = (Sighting * _MAX_SIGHTINGS)()
+        state = _Checks(
+            sum(_ENABLED.get(check, 0) for check in self._checks),
+            shadow_budget(),
+            *(ctypes.addressof(table), len(ranges), ctypes.addressof(idle)),
+            *(ctypes.addressof(sightings), len(sightings)),
+        )
+        launch = parameters, grid, dynamic_shared, memory, services, timeout, workspace
+        faults = []
+        try:
+            if len(self._sites) > _MAX_SITES:
+                raise KernelError(
+                    "check-limit", f"kernel {self.kernel.name!r} is too large to check"
+                )
+            super().run(*launch, ctypes.addressof(state))
+        except KernelError as error:
+            faults = [Finding(error.kind, self.kernel.name, str(error))]
+        except MemoryError:
+            faults = [self._limit(state)]
+        self.shadow_bytes = state.shadow_bytes
+        if faults or state.count:
+            reporter = Reporter(self.kernel, self._sites, grid, memory[0].extents)
+            findings = reporter.describe(sightings[: state.count], state.dropped)
+            findings = _in_order(findings, faults)
+            if not self._raises:
+                self._books.record(findings, show=not faults)
+            if self._raises or faults:
+                raise as_error(findings)
+
+    def reported_memory(self, memory: Sequence[AddressMap]) -> Sequence[AddressMap]:
+        return [*memory, AddressMap(self._books.freed())]
+
+    def _extents(self, memory: Sequence[AddressMap], parameters: bytes) -> list[Extent]:
+        """Exact if need be, and named after the arguments that point to their starts."""
+        numbers = {
+            parameters[offset : offset + 8]: number
+            for number, offset in reversed(list(enumerate(self._notes["parameters"], 1)))
+        }
+        extents = []
+        for extent in (extent for addresses in memory for extent in addresses.extents):
+            number = numbers.get(extent.start.to_bytes(8, "little"))
+            if number and extent.label.startswith("a "):
+                extent = extent._replace(label=f"argument {number}, {extent.label}")
+            extents.append(extent._replace(padding=0) if "memory" in self._checks else extent)
+        return extents
+
+    def _idle_sites(self, parameters: bytes, ranges: list[list[int]]) -> bytes:
+        """Reads of memory that the kernel never writes cannot race, and so on."""
+        idle = bytearray(len(self._sites))
+        has_states, has_heap = any(states for *_, states in ranges), self._books.has_heap()
+        reach = {
+            number: self._reach(self._sources.get(number, ()), parameters, ranges)
+            for number, site in self._probes
+            if site.event == Event.ACCESS and site.space not in _SPACES_IN_BLOCK
+        }
+        written = [found for n, found in reach.items() if self._sites[n].kind != Kind.LOAD]
+        changing = set[int]().union(*written) if all(written) else None
+        for number, site in self._probes:
+            if site.event == Event.HEAP:
+                idle[number] = not has_heap
+            elif site.space != GLOBAL:
+                continue
+            elif site.event != Event.ACCESS:
+                idle[number] = not has_states
+            elif changing is not None:
+                idle[number] = not changing or bool(reach[number] and not reach[number] & changing)
+        return bytes(idle)
+
+    def _reach(self, fields: Iterable[int], parameters: bytes, ranges: list[list[int]]) -> set[int]:
+        """The ranges that these fields of the state point into, or just past."""
+        found = set()
+        for field in fields:
+            if field >= self.kernel.symbols_offset:
+                address = self._symbols[(field - self.kernel.symbols_offset) // 8]
+            elif field >= abi.PARAMETERS:
+                address = int.from_bytes(parameters[field - abi.PARAMETERS :][:8], "little")
+            else:
+                return set()
+            last = bisect_right(ranges, address, key=lambda entry: entry[0])
+            near = range(max(last - 2, 0), last)
+            found |= {n for n in near if address <= ranges[n][0] + ranges[n][1]}
+        return found
+
+    def _limit(self, state: _Checks) -> Finding:
+        reason = f"its shadow memory does not fit in the {state.budget >> 20} MiB that are free"
+        if state.limit == _OUT_OF_TIME:
+            reason = "it synchronizes more than 2^32 times"
+        text = f"kernel {self.kernel.name!r} was stopped: {reason}; check it on less data"
+        return Finding("check-limit", self.kernel.name, text)
+
+
+def _ranges(extents: list[Extent], books: Books) -> list[list[int]]:
+    """Start, size and states of each stretch of overlapping extents. There is at least one."""
+    ranges = [[0, 0, 0]]
+    for start, size, *_ in extents:
+        last = ranges[-1]
+        if start >= last[0] + last[1]:
+            ranges.append([start, size, books.states(start)])
+        elif start + size > last[0] + last[1]:
+            last[1:] = start + size - last[0], 0
+    return ranges
+
+
+def _in_order(findings: list[Finding], faults: list[Finding]) -> list[Finding]:
+    """A fault comes first, unless it is a hang, which a finding is likely to explain."""
+    hangs = faults and faults[0].kind in ("deadlock", "timeout")
+    return findings + faults if hangs else faults + findings

@@ -1,0 +1,251 @@
+/* Passes events to the checkers, collects what they find, and lets blocks take turns.
+ *
+ * A block keeps its turn until it ends or has polled memory for a while. The turn then goes to a
+ * new worker if blocks have yet to start, and otherwise to the worker that has waited longest. */
+#include "checks.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { IDLE_POLLS = 3, BUSY_POLLS = 4096, WAKE_INTERVAL = 50000000 };
+
+void give_up(Observer *o, Limit limit) {
+  o->checker->checks->limit = limit;
+  fail(o->worker, NO_MEMORY, 0, 0, 0);
+}
+
+static void *counted(Observer *o, void *memory, size_t bytes) {
+  Checks *checks = o->checker->checks;
+  checks->shadow_bytes += bytes;
+  if (!memory) give_up(o, OUT_OF_MEMORY);
+  return memory;
+}
+
+void *zeroed(Observer *o, size_t count, size_t size) {
+  Checks *checks = o->checker->checks;
+  bool fits = checks->shadow_bytes + count * size <= checks->budget;
+  return counted(o, fits ? calloc(count + 1, size) : NULL, count * size);
+}
+
+/* The array, enlarged if it is full. */
+void *with_room(Observer *o, void *array, size_t count, size_t *room, size_t size) {
+  if (count < *room) return array;
+  *room = 2 * count + 16;
+  return counted(o, realloc(array, *room * size), (*room - count) * size);
+}
+
+const Range *search_ranges(Observer *o, uint32_t site, uint64_t address) {
+  const Checks *checks = o->checker->checks;
+  size_t low = 0, high = checks->range_count;
+  while (high - low > 1) {
+    size_t middle = (low + high) / 2;
+    if (checks->ranges[middle].start <= address) low = middle;
+    else high = middle;
+  }
+  o->checker->hints[site] = (uint32_t)low;
+  return address - checks->ranges[low].start < checks->ranges[low].size ? &checks->ranges[low] : NULL;
+}
+
+/* Of one problem between two sites, the first is kept and the rest are counted. */
+void note(Observer *o, Finding new) {
+  Checks *checks = o->checker->checks;
+  for (Finding *old = checks->findings + checks->count; old-- > checks->findings;)
+    if (old->second.site == new.second.site && old->first.site == new.first.site && old->problem == new.problem) {
+      old->count++;
+      return;
+    }
+  if (checks->count < checks->capacity) checks->findings[checks->count++] = new;
+  else checks->dropped++;
+}
+
+/* Events of generated code */
+
+static void check_members(Observer *o, uint32_t site, uint32_t warp, uint32_t mask) {
+  const uint32_t *members = o->worker->data[0].u32;
+  uint32_t agreed = 0;
+  EACH_LANE(lane, mask) {
+    Actor actor = {o->block, site, warp * LANES + lane};
+    if (!(members[lane] >> lane & 1)) note(o, (Finding){actor, actor, members[lane], 1, NOT_A_MEMBER});
+    EACH_LANE(other, agreed >> lane & 1 ? 0 : members[lane] & mask) {
+      uint64_t masks = (uint64_t)members[other] << 32 | members[lane];
+      if (members[other] == members[lane]) agreed |= 1u << other;
+      else note(o, (Finding){actor, {o->block, site, warp * LANES + other}, masks, 1, MASKS_DIFFER});
+    }
+  }
+}
+
+static void note_overruns(Observer *o, uint32_t site, uint32_t warp, uint32_t mask) {
+  EACH_LANE(lane, mask) {
+    Actor actor = {o->block, site, warp * LANES + lane};
+    note(o, (Finding){actor, actor, o->worker->data[0].u32[lane], 1, OVERRUN});
+  }
+}
+
+int64_t observe(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
+  Observer *o = worker->own->observer;
+  const Site *site = site_at(o, number);
+  const uint32_t *row = worker->data[0].u32;
+  switch ((Event)site->event) {
+  case ON_ACCESS: watch_access(o, number, warp, mask); break;
+  case ON_FENCE: EACH_LANE(lane, mask) fence(o, site, warp * LANES + lane); break;
+  case ON_BARRIER: pass_barrier(o); break;
+  case ON_WARP_SYNC: sync_lanes(o, warp, mask, row); break;
+  case ON_COMMIT: EACH_LANE(lane, mask) o->threads[warp * LANES + lane].committed++; break;
+  case ON_COPY_WAIT: finish_copies(o, warp, mask, row[first_lane(mask)]); break;
+  case ON_USE: watch_uses(o, number, warp, mask); break;
+  case ON_ABSENT: watch_absent_lanes(o, number, warp, mask); break;
+  case ON_MEMBERS: check_members(o, number, warp, mask); break;
+  case ON_OVERRUN: note_overruns(o, number, warp, mask); break;
+  default: watch_states(o, number, warp, mask);
+  }
+  return 0;
+}
+
+/* Events of the scheduler */
+
+static bool is_on(const Observer *o, uint64_t check) { return o->checker->checks->enabled & check; }
+
+void observe_block(Observer *o) {
+  o->block = o->worker->own->block;
+  o->polls = o->idle_polls = 0;
+  o->origin_count = 0;
+  if (is_on(o, CHECK_RACE)) reset_order(o);
+  if (is_on(o, CHECK_INIT)) reset_written(o);
+}
+
+void observe_warp_sync(Observer *o, const Warp *warp, uint32_t mask) {
+  if (is_on(o, CHECK_RACE)) sync_lanes(o, (uint32_t)(warp - o->worker->own->warps), mask, warp->members);
+}
+
+void observe_arrival(Observer *o, const Warp *warp, const Group *group) {
+  bool waits = site_at(o, group->region)->kind == BARRIER;
+  if (is_on(o, CHECK_RACE)) arrive_at_barrier(o, group->barrier, (uint32_t)(warp - o->worker->own->warps), waits);
+}
+
+/* Report the first two groups that wait in different places, at `barrier` or else anywhere.
+ * A barrier that is not aligned may be met from any place. */
+static void compare_places(Observer *o, uint32_t warps, uint32_t barrier) {
+  Actor first = {0};
+  for (uint32_t number = 0; number < warps; number++) {
+    const Warp *warp = &o->worker->own->warps[number];
+    for (const Group *group = warp->groups; group < warp->groups + warp->count; group++) {
+      if (barrier < BARRIERS && (group->state != BLOCKED || group->barrier != barrier ||
+                                 !(site_at(o, group->region)->traits & ALIGNED)))
+        continue;
+      Actor actor = {o->block, group->region, number * LANES + first_lane(group->mask)};
+      if (!first.site) first = actor;
+      if (first.site == actor.site) continue;
+      note(o, (Finding){first, actor, barrier == BARRIERS, 1, BARRIERS_DIFFER});
+      return;
+    }
+  }
+}
+
+void observe_release(Observer *o, uint32_t barrier, uint32_t warps) {
+  if (is_on(o, CHECK_SYNC) && !o->worker->own->barriers[barrier].expected) compare_places(o, warps, barrier);
+  if (is_on(o, CHECK_RACE)) leave_barrier(o, barrier, warps);
+}
+
+void observe_deadlock(Observer *o) {
+  uint32_t warps = ((uint32_t)o->worker->own->kernel->threads + LANES - 1) / LANES;
+  if (is_on(o, CHECK_SYNC)) compare_places(o, warps, BARRIERS);
+}
+
+/* Turns */
+
+/* With the lock held. */
+static void wake_next(Checker *checker) {
+  Observer *next = checker->running = checker->waiting;
+  if (!next) return;
+  if (!(checker->waiting = next->next_waiting)) checker->last_waiting = &checker->waiting;
+  pthread_cond_signal(&next->turn);
+}
+
+static void await_turn(Observer *o) {
+  Checker *checker = o->checker;
+  Private *own = o->worker->own;
+  pthread_mutex_lock(&checker->lock);
+  while (checker->running != o && !own->job->stop) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + WAKE_INTERVAL) / 1000000000;
+    until.tv_nsec = (until.tv_nsec + WAKE_INTERVAL) % 1000000000;
+    if (!pthread_cond_timedwait(&o->turn, &checker->lock, &until) || !own->is_caller) continue;
+    pthread_mutex_unlock(&checker->lock);
+    if (!own->job->poll(own->job)) fail(o->worker, RAISED, 0, 0, 0);
+    pthread_mutex_lock(&checker->lock);
+  }
+  pthread_mutex_unlock(&checker->lock);
+  if (own->job->stop) _longjmp(own->escape, 1);
+}
+
+void observe_polling(Observer *o, bool progressed) {
+  Checker *checker = o->checker;
+  Job *job = o->worker->own->job;
+  o->idle_polls = progressed ? 0 : o->idle_polls + 1;
+  if (o->idle_polls < IDLE_POLLS && ++o->polls < BUSY_POLLS) return;
+  o->polls = o->idle_polls = 0;
+  bool starts_one = job->next_block < job->blocks && checker->resident < MAX_RESIDENT;
+  if (!starts_one && !checker->waiting) return;
+  pthread_mutex_lock(&checker->lock);
+  o->next_waiting = NULL;
+  *checker->last_waiting = o;
+  checker->last_waiting = &o->next_waiting;
+  if (starts_one) checker->running = NULL;
+  else wake_next(checker);
+  pthread_mutex_unlock(&checker->lock);
+  if (starts_one) add_worker(job);
+  await_turn(o);
+  if (is_on(o, CHECK_RACE)) start_turn(o);
+}
+
+/* A worker joins only when the turn is nobody's. */
+void join_checks(Worker *worker) {
+  Checks *checks = worker->own->job->checks;
+  Checker *checker = checks->checker;
+  const Kernel *kernel = worker->own->kernel;
+  Observer *o = worker->own->observer = calloc(1, sizeof *o);
+  if (!o) fail(worker, NO_MEMORY, 0, 0, 0);
+  o->checker = checker, o->worker = worker;
+  pthread_cond_init(&o->turn, NULL);
+  pthread_mutex_lock(&checker->lock);
+  o->next = checker->observers;
+  checker->running = checker->observers = o;
+  checker->resident++;
+  pthread_mutex_unlock(&checker->lock);
+  if (!checker->hints) checker->hints = zeroed(o, kernel->site_count, sizeof *checker->hints);
+  if (!checker->shadows) checker->shadows = zeroed(o, checks->range_count, sizeof(Shadow));
+  for (uint64_t site = 0; site < kernel->site_count; site++) ((Cache *)worker - 1 - site)->start = checks->idle[site];
+  if (is_on(o, CHECK_RACE)) {
+    o->threads = zeroed(o, kernel->threads, sizeof(Thread));
+    o->shared = (Shadow){(uint64_t)SHARED_WINDOW << 32, worker->shared_size, LARGEST_SHIFT, {NULL}};
+  }
+  if (is_on(o, CHECK_INIT)) {
+    o->shared_states = zeroed(o, worker->shared_size, 1);
+    o->local_states = zeroed(o, kernel->threads * kernel->local_size, 1);
+  }
+}
+
+void leave_checks(Observer *o) {
+  Checker *checker = o->checker;
+  pthread_mutex_lock(&checker->lock);
+  if (checker->running == o) wake_next(checker);
+  pthread_mutex_unlock(&checker->lock);
+}
+
+void run_checked_job(Job *job) {
+  Checker checker = {.checks = job->checks, .lock = PTHREAD_MUTEX_INITIALIZER, .last_waiting = &checker.waiting};
+  job->checks->checker = &checker;
+  run_job(job);
+  for (Observer *o; (o = checker.observers); free(o)) {
+    checker.observers = o->next;
+    pthread_cond_destroy(&o->turn);
+    free_shadow(&o->shared);
+    void *arrays[] = {o->threads, o->flags.slots, o->copies, o->shared_states, o->local_states, o->origins};
+    for (size_t index = 0; index < sizeof arrays / sizeof *arrays; index++) free(arrays[index]);
+  }
+  for (size_t index = 0; checker.shadows && index < job->checks->range_count; index++) free_shadow(&checker.shadows[index]);
+  free(checker.shadows), free(checker.hints), free(checker.turns), free(checker.flags.slots);
+  free_clocks(&checker);
+}

@@ -1,0 +1,235 @@
+/* The checkers. They only observe: generated code and the scheduler tell them of events.
+ *
+ * One block runs at a time in a checked launch, so nothing here needs a lock, and every run
+ * finds the same. `Event` and the traits mirror targets/cpu/events.py, and the structures down to
+ * `Checks` mirror checked.py. */
+#ifndef SOFTWARP_CHECKS_H
+#define SOFTWARP_CHECKS_H
+
+#include "engine.h"
+
+#include <pthread.h>
+
+enum { CHECK_RACE = 1, CHECK_INIT = 2, CHECK_SYNC = 4 };
+
+typedef enum { NO_EVENT, ON_ACCESS, ON_FENCE, ON_BARRIER, ON_WARP_SYNC, ON_COMMIT, ON_COPY_WAIT,
+               ON_READ, ON_WRITE, ON_UPDATE, ON_USE, ON_ABSENT, ON_MEMBERS, ON_OVERRUN,
+               ON_HEAP } Event;
+
+/* A site's traits. The lowest two bits are its strength. */
+enum { PLAIN, VOLATILE, BLOCK_SCOPE, DEVICE_SCOPE, STRENGTH = 3 };
+enum { ACQUIRES = 4, RELEASES = 8, TESTED = 16, USED = 32, ASYNCHRONOUS = 64, ALIGNED = 128 };
+
+typedef enum { UNORDERED, NARROW_SCOPE, UNFINISHED_COPY, UNFENCED_LOCK, UNFENCED_UNLOCK, UNWRITTEN,
+               ABSENT_LANE, NOT_A_MEMBER, MASKS_DIFFER, BARRIERS_DIFFER, OVERRUN, OUTSIDE_HEAP_BLOCK } Problem;
+
+typedef struct {
+  uint64_t block;
+  uint32_t site, thread;
+} Actor;
+
+typedef struct {
+  Actor first, second;
+  uint64_t address, count; /* the address is generic; a problem with a mask has the masks there */
+  uint64_t problem;
+} Finding;
+
+/* Disjoint, in rising order. `states` has a byte for each byte, or is null if all is written. */
+enum { NEVER_WRITTEN, WRITTEN, NOT_ALLOCATED };
+typedef struct {
+  uint64_t start, size;
+  uint8_t *states;
+} Range;
+
+typedef enum { WITHIN_LIMITS, OUT_OF_MEMORY, OUT_OF_TIME } Limit;
+
+typedef struct Checks {
+  uint64_t enabled, budget; /* the budget is in bytes of shadow */
+  const Range *ranges;
+  uint64_t range_count;
+  const uint8_t *idle; /* by site: whether there is nothing to see in this launch */
+  Finding *findings;
+  uint64_t capacity, count, dropped, shadow_bytes, limit;
+  struct Checker *checker;
+} Checks;
+
+/* Time is one counter for the launch, which moves on at each synchronization. A clock says,
+ * for threads, warps and blocks, before which time their accesses are ordered. It is an
+ * immutable Patricia tree, so that clocks share what they have in common. */
+typedef struct Clock {
+  uint64_t key, bit; /* a leaf has no bit; a branch has the prefix above its bit */
+  struct Clock *left, *right;
+  uint32_t time, references;
+} Clock;
+
+enum { WARP_KEYS = 1024, BLOCK_KEY = 2047 };
+static inline uint64_t key_of(uint64_t block, uint32_t part) { return block << 11 | part; }
+
+/* What a thread knows. `SEEN` was read from flags and awaits a fence. `FENCED` is what the
+ * thread's strong writes publish. Both have a clock for the block, then one for the device. */
+enum { KNOWN, SEEN, FENCED = SEEN + 2, VIEW_SIZE = FENCED + 2 };
+typedef struct {
+  Clock *clocks[VIEW_SIZE];
+} View;
+
+/* A thread's time inside a lock. `fenced` is when it first acquired, in each scope. */
+typedef struct {
+  uint64_t block;
+  uint32_t thread, start, end, fenced[2];
+} Section;
+
+typedef struct {
+  uint64_t lock; /* the address of the lock that it may hold */
+  Section section, previous;
+  Finding unreleased; /* a conflict with the previous holder that no fence has followed yet */
+} Holder;
+
+typedef struct {
+  View view;
+  Holder holder;
+  uint32_t committed; /* groups of asynchronous copies */
+} Thread;
+
+/* What has been released at one address. */
+typedef struct {
+  uint64_t address, writer;
+  Clock *clock;
+  Section last;
+} Flag;
+
+typedef struct {
+  Flag *slots;
+  size_t size, count;
+} Flags;
+
+/* An access, as time, site, marks and thread. A cell of memory keeps its last write, its last
+ * read, and the one other access that is likeliest to race with what comes. */
+typedef uint64_t Record;
+enum { LAST_WRITE, LAST_READ, SPARE, PLANES };
+enum { LARGEST_SHIFT = 4 };
+
+typedef struct {
+  uint64_t start, size;
+  uint32_t shift; /* the logarithm of a cell's bytes: those of the smallest access so far */
+  Record *planes[PLANES];
+} Shadow;
+
+typedef struct {
+  uint32_t site, warp, mask, groups[LANES], offsets[LANES];
+} Copy;
+
+/* Where an undefined value came from. */
+typedef struct {
+  uint64_t address;
+  uint32_t site, thread;
+} Origin;
+
+/* The checkers' part of a worker. */
+typedef struct Observer {
+  struct Checker *checker;
+  Worker *worker;
+  uint64_t block;
+  uint32_t start, resumed; /* when the block began, and when it last got its turn */
+  uint32_t floor, warp_floors[MAX_WARPS]; /* the times of the last whole barriers */
+  bool has_state, has_views;              /* whether any thread has left its first state */
+  View common, barriers[BARRIERS];
+  uint32_t passed; /* the barriers at which a warp has arrived without waiting */
+  Thread *threads;
+  Flags flags;
+  Shadow shared;
+  Copy *copies;
+  size_t copy_count, copy_room;
+
+  uint8_t *shared_states, *local_states;
+  uint32_t local_reach;
+  Origin *origins;
+  size_t origin_count, origin_room;
+
+  uint32_t polls, idle_polls;
+  pthread_cond_t turn;
+  struct Observer *next, *next_waiting;
+} Observer;
+
+typedef struct {
+  uint64_t block;
+  uint32_t start;
+} Turn;
+
+typedef struct Checker {
+  Checks *checks;
+  uint32_t now;
+  Turn *turns;
+  size_t turn_count, turn_room;
+  Shadow *shadows; /* of the ranges */
+  uint32_t *hints; /* by site: the range that it last hit */
+  Flags flags;
+  Clock *free_clocks;
+  struct Slab *slabs;
+
+  pthread_mutex_t lock; /* guards the rest */
+  Observer *running, *observers, *waiting, **last_waiting;
+  uint32_t resident;
+} Checker;
+
+static inline const Site *site_at(const Observer *o, uint32_t number) {
+  return &o->worker->own->kernel->sites[number];
+}
+
+static inline uint32_t space_in(uint64_t address) {
+  uint32_t window = (uint32_t)(address >> 32);
+  return window == SHARED_WINDOW ? SHARED : window == LOCAL_WINDOW ? LOCAL : GLOBAL;
+}
+
+static inline uint64_t generic_address(const Observer *o, const Site *site, uint32_t lane) {
+  const Addresses *given = &o->worker->address;
+  if (site->space != SHARED && site->space != LOCAL) return given->wide[lane];
+  return (uint64_t)(site->space == SHARED ? SHARED_WINDOW : LOCAL_WINDOW) << 32 | given->narrow[lane];
+}
+
+/* checks.c */
+void note(Observer *o, Finding finding);
+_Noreturn void give_up(Observer *o, Limit limit);
+void *zeroed(Observer *o, size_t count, size_t size);
+void *with_room(Observer *o, void *array, size_t count, size_t *room, size_t size);
+const Range *search_ranges(Observer *o, uint32_t site, uint64_t address);
+
+/* The range that holds an access, or null. */
+static inline const Range *range_of(Observer *o, uint32_t site, uint64_t address, uint32_t size) {
+  const Range *range = &o->checker->checks->ranges[o->checker->hints[site]];
+  if (address - range->start >= range->size) range = search_ranges(o, site, address);
+  return range && address - range->start + size <= range->size ? range : NULL;
+}
+
+/* clocks.c */
+void merge(Observer *o, Clock **into, Clock *other);
+void advance(Observer *o, Clock **clock, uint64_t key, uint32_t time);
+void forget(Observer *o, Clock **clock);
+bool covers(const Clock *clock, uint64_t block, uint32_t thread, uint32_t time);
+void free_clocks(Checker *checker);
+
+/* order.c */
+uint32_t tick(Observer *o);
+void start_turn(Observer *o);
+uint64_t block_at(const Observer *o, uint32_t time);
+void reset_order(Observer *o);
+void pass_barrier(Observer *o);
+void arrive_at_barrier(Observer *o, uint32_t barrier, uint32_t warp, bool waits);
+void leave_barrier(Observer *o, uint32_t barrier, uint32_t warps);
+void sync_lanes(Observer *o, uint32_t warp, uint32_t mask, const uint32_t *members);
+void fence(Observer *o, const Site *site, uint32_t thread);
+void read_flag(Observer *o, const Site *site, uint32_t thread, uint64_t address);
+void write_flag(Observer *o, const Site *site, uint32_t thread, uint64_t address);
+void follow_lock(Observer *o, const Site *site, uint32_t thread, uint64_t address, uint64_t old, uint64_t new);
+
+/* race.c */
+void watch_access(Observer *o, uint32_t site, uint32_t warp, uint32_t mask);
+void finish_copies(Observer *o, uint32_t warp, uint32_t mask, uint32_t pending_groups);
+void free_shadow(Shadow *shadow);
+
+/* written.c */
+void reset_written(Observer *o);
+void watch_states(Observer *o, uint32_t site, uint32_t warp, uint32_t mask);
+void watch_uses(Observer *o, uint32_t site, uint32_t warp, uint32_t mask);
+void watch_absent_lanes(Observer *o, uint32_t site, uint32_t warp, uint32_t mask);
+
+#endif

@@ -1,0 +1,100 @@
+/* Clocks: maps from threads, warps and blocks to times. Joining two that descend from one
+ * another costs only as much as they differ. */
+#include "checks.h"
+
+#include <stdlib.h>
+
+enum { SLAB_CLOCKS = 1024 };
+
+struct Slab {
+  struct Slab *next;
+  Clock clocks[SLAB_CLOCKS];
+};
+
+static Clock *new_clock(Observer *o, Clock contents) {
+  Checker *checker = o->checker;
+  if (!checker->free_clocks) {
+    struct Slab *slab = zeroed(o, 1, sizeof *slab);
+    slab->next = checker->slabs;
+    checker->slabs = slab;
+    for (int index = 1; index < SLAB_CLOCKS; index++) slab->clocks[index - 1].left = &slab->clocks[index];
+    checker->free_clocks = slab->clocks;
+  }
+  Clock *clock = checker->free_clocks;
+  checker->free_clocks = clock->left;
+  *clock = contents;
+  clock->references = 1;
+  return clock;
+}
+
+void free_clocks(Checker *checker) {
+  for (struct Slab *slab; (slab = checker->slabs); free(slab)) checker->slabs = slab->next;
+}
+
+static Clock *retain(Clock *clock) {
+  if (clock) clock->references++;
+  return clock;
+}
+
+void forget(Observer *o, Clock **place) {
+  Clock *clock = *place;
+  *place = NULL;
+  if (!clock || --clock->references) return;
+  forget(o, &clock->left);
+  forget(o, &clock->right);
+  clock->left = o->checker->free_clocks;
+  o->checker->free_clocks = clock;
+}
+
+static uint64_t prefix(uint64_t key, uint64_t bit) { return key & -bit & ~bit; }
+
+/* A branch like `a` with these children, which it takes over. It is `a` or `b` if either fits. */
+static Clock *rebuilt(Observer *o, Clock *a, Clock *b, Clock *left, Clock *right) {
+  Clock *same = b && b->left == left && b->right == right ? b
+                : a->left == left && a->right == right    ? a
+                                                          : NULL;
+  if (!same) return new_clock(o, (Clock){.key = a->key, .bit = a->bit, .left = left, .right = right});
+  left->references--, right->references--;
+  return retain(same);
+}
+
+static Clock *join(Observer *o, Clock *a, Clock *b) {
+  if (!a || !b || a == b) return retain(a ? a : b);
+  if (a->bit < b->bit) return join(o, b, a);
+  if (a->bit == b->bit && a->key == b->key) {
+    if (!a->bit) return retain(a->time > b->time ? a : b);
+    return rebuilt(o, a, b, join(o, a->left, b->left), join(o, a->right, b->right));
+  }
+  if (a->bit > b->bit && prefix(b->key, a->bit) == a->key) {
+    if (b->key & a->bit) return rebuilt(o, a, NULL, retain(a->left), join(o, a->right, b));
+    return rebuilt(o, a, NULL, join(o, a->left, b), retain(a->right));
+  }
+  uint64_t bit = 1ull << (63 - __builtin_clzll(a->key ^ b->key));
+  Clock *left = retain(a->key & bit ? b : a), *right = retain(a->key & bit ? a : b);
+  return new_clock(o, (Clock){.key = prefix(a->key, bit), .bit = bit, .left = left, .right = right});
+}
+
+void merge(Observer *o, Clock **into, Clock *other) {
+  if (!other || other == *into) return;
+  Clock *both = join(o, *into, other);
+  forget(o, into);
+  *into = both;
+}
+
+static uint32_t time_of(const Clock *clock, uint64_t key) {
+  while (clock && clock->bit) clock = key & clock->bit ? clock->right : clock->left;
+  return clock && clock->key == key ? clock->time : 0;
+}
+
+void advance(Observer *o, Clock **clock, uint64_t key, uint32_t time) {
+  if (time_of(*clock, key) >= time) return;
+  Clock *leaf = new_clock(o, (Clock){.key = key, .time = time});
+  merge(o, clock, leaf);
+  forget(o, &leaf);
+}
+
+bool covers(const Clock *clock, uint64_t block, uint32_t thread, uint32_t time) {
+  return clock && (time < time_of(clock, key_of(block, thread)) ||
+                   time < time_of(clock, key_of(block, BLOCK_KEY)) ||
+                   time < time_of(clock, key_of(block, WARP_KEYS + thread / LANES)));
+}

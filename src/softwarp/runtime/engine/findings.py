@@ -1,0 +1,227 @@
+"""Turns what the checkers saw into findings, in words and as data."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from softwarp.compiler.names import demangle
+from softwarp.errors import KernelError
+from softwarp.ir.builtins import LOCAL, SHARED
+from softwarp.ir.model import to_signed
+from softwarp.runtime.engine.extents import Extent
+from softwarp.runtime.engine.reports import how_far_outside
+from softwarp.targets.cpu import CpuKernel, abi
+from softwarp.targets.cpu.abi import Kind
+from softwarp.targets.cpu.events import Event, Trait
+
+_MOST_SHOWN = 10
+_LONGEST_NAME = 120
+
+
+class Problem(IntEnum):
+    UNORDERED = 0
+    NARROW_SCOPE = 1
+    UNFINISHED_COPY = 2
+    UNFENCED_LOCK = 3
+    UNFENCED_UNLOCK = 4
+    UNWRITTEN = 5
+    ABSENT_LANE = 6
+    NOT_A_MEMBER = 7
+    MASKS_DIFFER = 8
+    BARRIERS_DIFFER = 9
+    OVERRUN = 10
+    OUTSIDE_HEAP_BLOCK = 11
+
+
+_RACES = {
+    Problem.NARROW_SCOPE: "they are in different blocks, and one has the scope of its block",
+    Problem.UNFINISHED_COPY: "the asynchronous copy has not been waited for",
+    Problem.UNFENCED_LOCK: "the first thread took the lock with no wide enough fence after it",
+    Problem.UNFENCED_UNLOCK: "the second thread left the lock with no wide enough fence before",
+}
+_ACTIONS = {
+    Kind.LOAD: "read",
+    Kind.STORE: "write",
+    Kind.ATOMIC: "atomic",
+    Kind.BARRIER: "barrier",
+    Kind.ARRIVE: "barrier",
+}
+_EVENT_ACTIONS = {
+    Event.USE: "use",
+    Event.UPDATE: "atomic",
+    Event.ABSENT: "shuffle",
+    Event.MEMBERS: "warp operation",
+}
+
+
+class _Actor(ctypes.Structure):
+    _fields_ = (("block", ctypes.c_uint64), ("site", ctypes.c_uint32), ("thread", ctypes.c_uint32))
+
+
+class Sighting(ctypes.Structure):
+    """A `Finding` of checks.h."""
+
+    _fields_ = (
+        ("first", _Actor),
+        ("second", _Actor),
+        ("address", ctypes.c_uint64),
+        ("count", ctypes.c_uint64),
+        ("problem", ctypes.c_uint64),
+    )
+
+
+@dataclass(frozen=True)
+class Access:
+    action: str
+    file: str | None
+    line: int | None
+    block: tuple[int, int, int]
+    thread: tuple[int, int, int]
+
+
+@dataclass
+class Finding:
+    """The fields are those of a JSON report."""
+
+    kind: str
+    kernel: str | None
+    message: str
+    memory: str | None = None
+    offset: int | None = None
+    accesses: list[Access] = field(default_factory=list)
+    count: int = 1
+
+
+def as_error(findings: Sequence[Finding]) -> KernelError:
+    texts = [finding.message for finding in findings[:_MOST_SHOWN]]
+    if len(findings) > _MOST_SHOWN:
+        texts.append(f"and {len(findings) - _MOST_SHOWN} more findings")
+    return KernelError(findings[0].kind, "\n".join(texts))
+
+
+def _position(number: int, size: Sequence[int]) -> tuple[int, int, int]:
+    return number % size[0], number // size[0] % size[1], number // size[0] // size[1]
+
+
+def _rows(accesses: list[Access]) -> list[str]:
+    places = [f"{a.file}:{a.line}" if a.file else "(no source line)" for a in accesses]
+    width, place_width = max(len(a.action) for a in accesses), max(map(len, places))
+    return [
+        f"{a.action:{width}}  {place:{place_width}}  "
+        f"block ({','.join(map(str, a.block))}) thread ({','.join(map(str, a.thread))})"
+        for a, place in zip(accesses, places, strict=True)
+    ]
+
+
+class Reporter:
+    def __init__(
+        self,
+        kernel: CpuKernel,
+        sites: "ctypes.Array[abi.Site]",
+        grid: Sequence[int],
+        extents: Sequence[Extent],
+    ) -> None:
+        assert kernel.check_notes is not None
+        self._kernel, self._notes, self._sites = kernel, kernel.check_notes, sites
+        self._grid, self._extents = grid, extents
+
+    def describe(self, sightings: Sequence[Sighting], dropped: int) -> list[Finding]:
+        """One finding for each problem between two source lines."""
+        merged: dict[object, Sighting] = {}
+        for sighting in sightings:
+            pair = [self._access(actor) for actor in (sighting.first, sighting.second)]
+            key = sighting.problem, frozenset((a.action, a.file, a.line) for a in pair)
+            if merged.setdefault(key, sighting) is not sighting:
+                merged[key].count += sighting.count
+        findings = [self._finding(sighting) for sighting in merged.values()]
+        if dropped:
+            text = f"{dropped} more findings in kernel {self._kernel.name!r} were only counted"
+            findings.append(Finding("check-limit", self._kernel.name, text, count=dropped))
+        return findings
+
+    def _access(self, actor: _Actor) -> Access:
+        site, location = self._sites[actor.site], self._kernel.locations[actor.site]
+        action = _EVENT_ACTIONS.get(site.event) or _ACTIONS.get(site.kind, "warp operation")
+        return Access(
+            "copy" if site.traits & Trait.ASYNCHRONOUS else action,
+            location.file if location else None,
+            location.line if location else None,
+            _position(actor.block, self._grid),
+            _position(actor.thread, self._kernel.block),
+        )
+
+    def _finding(self, sighting: Sighting) -> Finding:
+        problem, (memory, offset) = Problem(sighting.problem), self._place(sighting)
+        accesses = list(dict.fromkeys(map(self._access, (sighting.first, sighting.second))))
+        kind, reason = self._explain(problem, sighting)
+        where = f", on {memory} {'-' if offset < 0 else '+'} {abs(offset)}" if memory else ""
+        repeats = f"; {sighting.count - 1} more like this" if sighting.count > 1 else ""
+        name = self._kernel.name
+        lines = [f"{kind} in kernel {_title(name)!r}{where}", *_rows(accesses), reason + repeats]
+        finding = Finding(kind, name, "\n  ".join(lines), accesses=accesses, count=sighting.count)
+        if memory:
+            finding.memory, finding.offset = memory, offset
+        return finding
+
+    def _place(self, sighting: Sighting) -> tuple[str, int]:
+        """The memory that a sighting is about, if any, and the offset in it."""
+        address, site = sighting.address, self._sites[sighting.first.site]
+        if Problem.ABSENT_LANE <= sighting.problem <= Problem.BARRIERS_DIFFER:
+            return "", 0
+        if sighting.problem == Problem.OVERRUN:
+            name, _ = self._notes["overruns"][site.span]
+            space = "shared" if site.space == SHARED else "local"
+            return f"{space} '{_short(name)}'", to_signed(address, 32)
+        window, offset = address >> 32 << 32, address & 0xFFFF_FFFF
+        if window == abi.WINDOWS[LOCAL]:
+            return "local memory", offset
+        if window == abi.WINDOWS[SHARED]:
+            below = [(start, name) for name, start, _ in self._notes["shared"] if start <= offset]
+            start, name = max(below, default=(0, ""))
+            return f"shared '{_short(name)}'" if name else "shared memory", offset - start
+        extent = next(e for e in self._extents if 0 <= address - e.start < e.size)
+        return extent.label, address - extent.start
+
+    def _explain(self, problem: Problem, sighting: Sighting) -> tuple[str, str]:
+        first, second, number = sighting.first, sighting.second, sighting.address
+        match problem:
+            case Problem.UNORDERED if first.block != second.block:
+                return "race", "they are in different blocks, and nothing orders them"
+            case Problem.UNORDERED if first.thread // 32 == second.thread // 32:
+                return "race", "no barrier orders them, and a warp's lanes need not run together"
+            case Problem.UNORDERED:
+                return "race", "no barrier orders them"
+            case Problem.UNWRITTEN:
+                return "uninitialized", "these bytes were never written"
+            case Problem.ABSENT_LANE:
+                return "divergent-barrier", f"the value is from lane {number}, which took no part"
+            case Problem.NOT_A_MEMBER:
+                return "divergent-barrier", f"the thread is not in its member mask {number:#010x}"
+            case Problem.MASKS_DIFFER:
+                masks = f"{number & 0xFFFF_FFFF:#010x} and {number >> 32:#010x}"
+                return "divergent-barrier", f"their member masks overlap but differ: {masks}"
+            case Problem.BARRIERS_DIFFER:
+                outcome = "wait for each other" if number else "pass one barrier"
+                return "divergent-barrier", f"they {outcome} in different places"
+            case Problem.OVERRUN:
+                return "illegal-address", self._overrun(self._sites[first.site], number)
+            case Problem.OUTSIDE_HEAP_BLOCK:
+                return "illegal-address", "this is in no block from malloc, or in a freed one"
+        return "race", _RACES[problem]
+
+    def _overrun(self, site: abi.Site, offset: int) -> str:
+        _, size = self._notes["overruns"][site.span]
+        outside = how_far_outside(to_signed(offset, 32), site.size * site.count, size)
+        return f"the variable has {size} bytes{outside}" if size else f"it is dynamic{outside}"
+
+
+def _title(kernel: str) -> str:
+    """A library's template can have a name of thousands of characters."""
+    name = demangle(kernel)
+    return name if len(name) <= _LONGEST_NAME or name == kernel else name[:_LONGEST_NAME] + "..."
+
+
+def _short(name: str) -> str:
+    """A function's static variable without the function."""
+    return demangle(name).rpartition("::")[2]

@@ -1,0 +1,271 @@
+/* Causality order, as in PTX's memory model: barriers, fences, and release and acquire patterns.
+ *
+ * A barrier of a whole block or warp only raises a floor. Everything else passes clocks. */
+#include "checks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { IN_BLOCK, IN_DEVICE };
+
+uint32_t tick(Observer *o) {
+  if (o->checker->now == UINT32_MAX - 1) give_up(o, OUT_OF_TIME);
+  return ++o->checker->now;
+}
+
+void start_turn(Observer *o) {
+  Checker *checker = o->checker;
+  checker->turns = with_room(o, checker->turns, checker->turn_count, &checker->turn_room, sizeof(Turn));
+  o->resumed = tick(o);
+  checker->turns[checker->turn_count++] = (Turn){o->block, o->resumed};
+}
+
+uint64_t block_at(const Observer *o, uint32_t time) {
+  if (time >= o->resumed) return o->block;
+  const Turn *turns = o->checker->turns;
+  size_t low = 0, high = o->checker->turn_count;
+  while (high - low > 1) {
+    size_t middle = (low + high) / 2;
+    if (turns[middle].start <= time) low = middle;
+    else high = middle;
+  }
+  return turns[low].block;
+}
+
+/* Views */
+
+static void merge_view(Observer *o, View *into, const View *other) {
+  for (int index = 0; index < VIEW_SIZE; index++) merge(o, &into->clocks[index], other->clocks[index]);
+}
+
+static void clear_view(Observer *o, View *view) {
+  for (int index = 0; index < VIEW_SIZE; index++) forget(o, &view->clocks[index]);
+}
+
+static uint32_t thread_count(const Observer *o) { return (uint32_t)o->worker->own->kernel->threads; }
+
+static uint32_t lanes_of(const Observer *o, uint32_t warp) {
+  uint32_t left = thread_count(o) - warp * LANES;
+  return left < LANES ? (1u << left) - 1 : ~0u;
+}
+
+static Thread *changed(Observer *o, uint32_t thread) {
+  o->has_state = o->has_views = true;
+  return &o->threads[thread];
+}
+
+void reset_order(Observer *o) {
+  start_turn(o);
+  o->start = o->floor = o->resumed;
+  o->copy_count = o->passed = 0;
+  if (!o->has_state) return;
+  for (uint32_t thread = 0; thread < thread_count(o); thread++) clear_view(o, &o->threads[thread].view);
+  memset(o->threads, 0, thread_count(o) * sizeof(Thread));
+  for (int barrier = 0; barrier < BARRIERS; barrier++) clear_view(o, &o->barriers[barrier]);
+  clear_view(o, &o->common);
+  for (size_t slot = 0; slot < o->flags.size; slot++) forget(o, &o->flags.slots[slot].clock);
+  o->checker->checks->shadow_bytes -= o->flags.size * sizeof(Flag);
+  free(o->flags.slots);
+  o->flags = (Flags){0};
+  o->has_state = o->has_views = false;
+}
+
+/* Barriers */
+
+void pass_barrier(Observer *o) {
+  o->floor = tick(o);
+  for (uint32_t thread = 0; o->has_views && thread < thread_count(o); thread++) {
+    merge_view(o, &o->common, &o->threads[thread].view);
+    clear_view(o, &o->threads[thread].view);
+  }
+  o->has_views = false;
+}
+
+static void collect(Observer *o, View *into, uint32_t warp, uint32_t lanes) {
+  EACH_LANE(lane, lanes) merge_view(o, into, &o->threads[warp * LANES + lane].view);
+}
+
+
+static void spread(Observer *o, const View *view, uint32_t warp, uint32_t lanes) {
+  EACH_LANE(lane, lanes) merge_view(o, &changed(o, warp * LANES + lane)->view, view);
+}
+
+void arrive_at_barrier(Observer *o, uint32_t barrier, uint32_t warp, bool waits) {
+  if (!o->worker->own->barriers[barrier].expected) return;
+  o->has_state = true;
+  o->passed |= (uint32_t)!waits << barrier;
+  collect(o, &o->barriers[barrier], warp, lanes_of(o, warp));
+  advance(o, &o->barriers[barrier].clocks[KNOWN], key_of(o->block, WARP_KEYS + warp), tick(o));
+}
+
+void leave_barrier(Observer *o, uint32_t barrier, uint32_t warps) {
+  const Private *own = o->worker->own;
+  uint32_t expected = own->barriers[barrier].expected;
+  if (!expected || (expected >= thread_count(o) && !(o->passed >> barrier & 1))) {
+    pass_barrier(o);
+  } else {
+    for (uint32_t number = 0; number < warps; number++) {
+      const Warp *warp = &own->warps[number];
+      for (const Group *group = warp->groups; group < warp->groups + warp->count; group++)
+        if (group->state == BLOCKED && group->barrier == barrier)
+          spread(o, &o->barriers[barrier], number, group->mask);
+    }
+  }
+  clear_view(o, &o->barriers[barrier]);
+  o->passed &= ~(1u << barrier);
+}
+
+/* Members that have exited count as arrived. */
+void sync_lanes(Observer *o, uint32_t warp, uint32_t mask, const uint32_t *members) {
+  uint32_t time = tick(o), all = lanes_of(o, warp);
+  while (mask) {
+    uint32_t lanes = (members[first_lane(mask)] & all) | (mask & -mask);
+    mask &= ~lanes;
+    if (lanes == all) o->warp_floors[warp] = time;
+    if (lanes == all && !o->has_views) continue;
+    View view = {0};
+    collect(o, &view, warp, lanes);
+    EACH_LANE(lane, lanes == all ? 0 : lanes)
+      advance(o, &view.clocks[KNOWN], key_of(o->block, warp * LANES + lane), time);
+    spread(o, &view, warp, lanes);
+    clear_view(o, &view);
+  }
+}
+
+/* Fences and flags */
+
+/* The widest scope of a strong operation. A volatile one has that of the system. */
+static int scope_of(const Site *site) {
+  return (site->traits & STRENGTH) == BLOCK_SCOPE ? IN_BLOCK : IN_DEVICE;
+}
+
+static void merge_part(Observer *o, Clock **into, const Thread *thread, int part) {
+  merge(o, into, thread->view.clocks[part]);
+  merge(o, into, o->common.clocks[part]);
+}
+
+/* Everything that is ordered before what the thread does next. */
+static Clock *snapshot(Observer *o, uint32_t thread) {
+  Clock *clock = NULL;
+  uint32_t warp = thread / LANES;
+  if (o->floor > o->start) advance(o, &o->common.clocks[KNOWN], key_of(o->block, BLOCK_KEY), o->floor);
+  merge_part(o, &clock, &o->threads[thread], KNOWN);
+  if (o->warp_floors[warp] > o->floor)
+    advance(o, &clock, key_of(o->block, WARP_KEYS + warp), o->warp_floors[warp]);
+  advance(o, &clock, key_of(o->block, thread), tick(o));
+  return clock;
+}
+
+static void note_acquire(Observer *o, Holder *holder, int scope) {
+  if (holder->lock && !holder->section.fenced[scope]) holder->section.fenced[scope] = tick(o);
+}
+
+static void note_release(Observer *o, Holder *holder, int scope) {
+  if (scope == IN_DEVICE || holder->unreleased.first.block == o->block) holder->unreleased.count = 0;
+}
+
+void fence(Observer *o, const Site *site, uint32_t number) {
+  Thread *thread = changed(o, number);
+  for (int scope = 0; site->traits & ACQUIRES && scope <= scope_of(site); scope++) {
+    merge_part(o, &thread->view.clocks[KNOWN], thread, SEEN + scope);
+    note_acquire(o, &thread->holder, scope);
+  }
+  if (!(site->traits & RELEASES)) return;
+  Clock *clock = snapshot(o, number);
+  for (int scope = 0; scope <= scope_of(site); scope++) merge(o, &thread->view.clocks[FENCED + scope], clock);
+  forget(o, &clock);
+  note_release(o, &thread->holder, scope_of(site));
+}
+
+static Flag *slot_for(const Flags *flags, uint64_t address) {
+  size_t index = (size_t)(address * 0x9E3779B97F4A7C15ull >> 32);
+  for (;; index++) {
+    Flag *flag = &flags->slots[index & (flags->size - 1)];
+    if (!flag->address || flag->address == address) return flag;
+  }
+}
+
+static Flag *find_flag(const Flags *flags, uint64_t address) {
+  Flag *flag = flags->count ? slot_for(flags, address) : NULL;
+  return flag && flag->address ? flag : NULL;
+}
+
+static Flag *make_flag(Observer *o, Flags *flags, uint64_t address) {
+  if (2 * flags->count >= flags->size) {
+    Flags larger = {NULL, flags->size ? 2 * flags->size : 16, flags->count};
+    larger.slots = zeroed(o, larger.size, sizeof(Flag));
+    for (Flag *flag = flags->slots; flag < flags->slots + flags->size; flag++)
+      if (flag->address) *slot_for(&larger, flag->address) = *flag;
+    o->checker->checks->shadow_bytes -= flags->size * sizeof(Flag);
+    free(flags->slots);
+    *flags = larger;
+  }
+  Flag *flag = slot_for(flags, address);
+  flags->count += !flag->address;
+  flag->address = address;
+  o->has_state = true;
+  return flag;
+}
+
+static Flags *flags_in(Observer *o, int scope) { return scope == IN_BLOCK ? &o->flags : &o->checker->flags; }
+
+/* The widest scope in which an access can meet another. */
+static int reach_of(const Site *site, uint64_t address) {
+  return space_in(address) == SHARED ? IN_BLOCK : scope_of(site);
+}
+
+void read_flag(Observer *o, const Site *site, uint32_t number, uint64_t address) {
+  if (!(site->traits & (USED | ACQUIRES))) return; /* a reduction forms no acquire pattern */
+  Holder *holder = &o->threads[number].holder;
+  for (int scope = 0; scope <= reach_of(site, address); scope++) {
+    if (site->traits & ACQUIRES && holder->lock == address) note_acquire(o, holder, scope);
+    Flag *flag = find_flag(flags_in(o, scope), address);
+    if (!flag || !flag->clock) continue;
+    int part = site->traits & ACQUIRES ? KNOWN : SEEN + scope;
+    merge(o, &changed(o, number)->view.clocks[part], flag->clock);
+  }
+}
+
+/* An atomic update continues what earlier writes released. Another thread's store ends it. */
+void write_flag(Observer *o, const Site *site, uint32_t number, uint64_t address) {
+  Clock *released = site->traits & RELEASES ? snapshot(o, number) : NULL;
+  uint64_t writer = key_of(o->block, number);
+  for (int scope = 0; scope <= reach_of(site, address); scope++) {
+    Clock *clock = NULL;
+    merge(o, &clock, released);
+    merge_part(o, &clock, &o->threads[number], FENCED + scope);
+    Flags *flags = flags_in(o, scope);
+    Flag *flag = clock ? make_flag(o, flags, address) : find_flag(flags, address);
+    if (!flag) continue;
+    if (site->kind == STORE && flag->writer != writer) forget(o, &flag->clock);
+    flag->writer = writer;
+    merge(o, &flag->clock, clock);
+    forget(o, &clock);
+  }
+  forget(o, &released);
+}
+
+/* Locks
+ *
+ * The order alone would miss a lock whose first holder lacks the fence after taking it, or whose
+ * last lacks the one before giving it back. A lock is a word that a thread changes from zero with an
+ * exchange whose result it tests, and later changes back. */
+
+void follow_lock(Observer *o, const Site *site, uint32_t number, uint64_t address, uint64_t old, uint64_t new) {
+  Holder *holder = &o->threads[number].holder;
+  Flags *flags = flags_in(o, space_in(address) == SHARED ? IN_BLOCK : IN_DEVICE);
+  if (holder->lock == address && !new) {
+    if (site->traits & RELEASES) note_release(o, holder, scope_of(site));
+    if (holder->unreleased.count) note(o, holder->unreleased);
+    holder->section.end = tick(o);
+    make_flag(o, flags, address)->last = holder->section;
+    *holder = (Holder){0};
+  } else if (site->kind == ATOMIC && site->traits & TESTED && !old && new) {
+    const Flag *flag = find_flag(flags, address);
+    o->has_state = true;
+    *holder = (Holder){.lock = address, .section = {o->block, number, tick(o), 0, {0}}};
+    if (flag) holder->previous = flag->last;
+    for (int scope = 0; site->traits & ACQUIRES && scope <= scope_of(site); scope++)
+      note_acquire(o, holder, scope);
+  }
+}

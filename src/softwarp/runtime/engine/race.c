@@ -1,0 +1,459 @@
+/* Finds accesses that conflict and that nothing orders.
+ *
+ * Lanes with consecutive addresses are tried together, against the floors alone. Whatever that
+ * does not settle is looked at lane by lane. */
+#define _GNU_SOURCE
+#include "checks.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { THREAD_BITS = 1023, WARP_BITS = THREAD_BITS & -LANES, SITE_SHIFT = 14 };
+enum { WRITES = 1 << 10, STRONG = 1 << 11, IN_FLIGHT = 1 << 12, REPEATED = 1 << 13 };
+enum { SMALLEST_MAPPING = 1 << 18, SHORTEST_RUN = 6 };
+
+static uint32_t time_in(Record record) { return (uint32_t)(record >> 32); }
+static uint32_t site_in(Record record) { return (uint32_t)record >> SITE_SHIFT; }
+static uint32_t thread_in(Record record) { return record & THREAD_BITS; }
+
+/* Shadow memory. A plane is made when first written, with room for idle lanes at both ends. */
+
+static size_t cell_count(const Shadow *shadow) { return (shadow->size >> shadow->shift) + 1; }
+static size_t plane_bytes(const Shadow *shadow) { return (cell_count(shadow) + 2 * LANES) * sizeof(Record); }
+
+static Record *new_plane(Observer *o, const Shadow *shadow) {
+  size_t bytes = plane_bytes(shadow);
+  if (bytes < SMALLEST_MAPPING) return (Record *)zeroed(o, 1, bytes) + LANES;
+  Checks *checks = o->checker->checks;
+  if ((checks->shadow_bytes += bytes) > checks->budget) give_up(o, OUT_OF_MEMORY);
+  Record *plane = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (plane == MAP_FAILED) give_up(o, OUT_OF_MEMORY);
+  madvise(plane, bytes, MADV_HUGEPAGE);
+  return plane + LANES;
+}
+
+static Record *plane_of(Observer *o, Shadow *shadow, int index) {
+  if (!shadow->planes[index]) shadow->planes[index] = new_plane(o, shadow);
+  return shadow->planes[index];
+}
+
+void free_shadow(Shadow *shadow) {
+  for (int index = 0; index < PLANES; index++) {
+    if (!shadow->planes[index]) continue;
+    if (plane_bytes(shadow) < SMALLEST_MAPPING) free(shadow->planes[index] - LANES);
+    else munmap(shadow->planes[index] - LANES, plane_bytes(shadow));
+    shadow->planes[index] = NULL;
+  }
+}
+
+/* Make the cells as small as an access. */
+static void refine(Observer *o, Shadow *shadow, uint32_t shift) {
+  Shadow fine = {shadow->start, shadow->size, shift, {NULL}};
+  uint32_t step = shadow->shift - shift;
+  for (int index = 0; index < PLANES; index++) {
+    const Record *old = shadow->planes[index];
+    Record *new = old ? plane_of(o, &fine, index) : NULL;
+    for (size_t cell = 0; old && cell < cell_count(&fine); cell++)
+      if (old[cell >> step]) new[cell] = old[cell >> step];
+    if (old) o->checker->checks->shadow_bytes -= plane_bytes(shadow);
+  }
+  free_shadow(shadow);
+  *shadow = fine;
+}
+
+/* One instruction, for the lanes of a warp. */
+typedef struct {
+  Observer *o;
+  const Site *site;
+  uint32_t number, warp, mask, size, shift;
+  Record record; /* of lane 0 */
+} Access;
+
+/* The shadow that an address lies in. There is none for local memory, or if it will fault. */
+INLINE Shadow *shadow_of(const Access *a, uint64_t address) {
+  Observer *o = a->o;
+  Shadow *shadow = &o->shared;
+  if (space_in(address) != SHARED) {
+    const Range *range = range_of(o, a->number, address, a->size);
+    if (!range) return NULL;
+    shadow = &o->checker->shadows[range - o->checker->checks->ranges];
+    if (!shadow->size) { /* from an aligned address, so that accesses start at cells */
+      uint64_t start = range->start >> LARGEST_SHIFT << LARGEST_SHIFT;
+      *shadow = (Shadow){start, range->start + range->size - start, LARGEST_SHIFT, {NULL}};
+    }
+  } else if ((uint64_t)(uint32_t)address + a->size > shadow->size) {
+    return NULL;
+  }
+  if (a->shift < shadow->shift) refine(o, shadow, a->shift);
+  return shadow;
+}
+
+/* What is known to be ordered without a look at any clock. */
+typedef struct {
+  uint64_t start, oldest, floor, warp_floor; /* as records */
+} Floors;
+
+INLINE Floors floors_for(const Access *a, const Shadow *shadow) {
+  const Observer *o = a->o;
+  bool shared = shadow == &o->shared;
+  return (Floors){(uint64_t)(shared ? o->start : o->resumed) << 32, shared ? (uint64_t)o->start << 32 : 1,
+                  (uint64_t)o->floor << 32, (uint64_t)o->warp_floors[a->warp] << 32};
+}
+
+/* Whether `record` is nothing, or comes before `mine` and needs no special care. */
+INLINE uint64_t is_settled(Floors floors, Record record, Record mine) {
+  uint64_t differences = record ^ mine;
+  uint64_t before = (record < floors.floor) | ((differences & THREAD_BITS) == 0) |
+                    (((differences & WARP_BITS) == 0) & (record < floors.warp_floor));
+  return (record < floors.oldest) | ((record >= floors.start) & before & ((record & IN_FLIGHT) == 0));
+}
+
+/* How much a record is worth keeping: more the further its thread is from mine. */
+INLINE uint64_t worth(Floors floors, Record record, Record mine) {
+  uint64_t distance = 1 + (((record ^ mine) & WARP_BITS) != 0) + 2 * (record < floors.start);
+  uint64_t danger = 8 * ((record & STRONG) == 0) + 16 * ((record & (WRITES | REPEATED)) == WRITES);
+  return record < floors.oldest ? 0 : danger + (is_settled(floors, record, mine) ? 0 : distance + 32);
+}
+
+/* Lane by lane */
+
+typedef struct {
+  const Access *a;
+  Floors floors;
+  Record mine, cell[PLANES];
+  uint64_t address;
+  uint8_t *memory;
+} Visit;
+
+static uint32_t strength_of(const Site *site) { return site->traits & STRENGTH; }
+
+/* A strong access needs no fence after the flag that it has seen, unless that flag is a lock. */
+static bool is_ordered(const Visit *v, Record record) {
+  if (is_settled(v->floors, record, v->mine)) return true;
+  if (record & IN_FLIGHT) return false;
+  const Observer *o = v->a->o;
+  const Thread *me = &o->threads[thread_in(v->mine)];
+  uint32_t time = time_in(record), thread = thread_in(record);
+  uint64_t block = block_at(o, time);
+  Floors whole = v->floors;
+  whole.start = 0;
+  if (block == o->block && is_settled(whole, record, v->mine)) return true;
+  bool trusts = v->mine & STRONG && !(me->holder.previous.end && v->a->site->kind == STORE);
+  for (int part = KNOWN; o->has_state && part < (trusts ? FENCED : SEEN); part++)
+    if (covers(me->view.clocks[part], block, thread, time) || covers(o->common.clocks[part], block, thread, time))
+      return true;
+  return false;
+}
+
+static bool is_tested(const Visit *v, Record record) {
+  return record & STRONG && site_at(v->a->o, site_in(record))->traits & TESTED;
+}
+
+/* Whether two accesses may meet without order. Volatile memory that no thread tests is data. */
+static bool are_morally_strong(const Visit *v, Record record) {
+  if (!(record & v->mine & STRONG)) return false;
+  const Observer *o = v->a->o;
+  const Site *mine = v->a->site, *other = site_at(o, site_in(record));
+  if ((strength_of(mine) == BLOCK_SCOPE || strength_of(other) == BLOCK_SCOPE) &&
+      block_at(o, time_in(record)) != o->block)
+    return false;
+  bool stores_data = (strength_of(mine) == VOLATILE && mine->kind == STORE) ||
+                     (strength_of(other) == VOLATILE && other->kind == STORE);
+  if (!stores_data || is_tested(v, v->mine)) return true;
+  return is_tested(v, v->cell[LAST_WRITE]) || is_tested(v, v->cell[LAST_READ]) || is_tested(v, v->cell[SPARE]);
+}
+
+/* A strong write precedes what follows a strong read of it. */
+static bool was_observed(const Visit *v, Record write) {
+  for (int index = LAST_READ; write & STRONG && index < PLANES; index++) {
+    Record read = v->cell[index];
+    if (is_tested(v, read) && !(read & WRITES) && time_in(read) > time_in(write) && is_ordered(v, read))
+      return true;
+  }
+  return false;
+}
+
+static const uint8_t *operand(const Access *a, uint32_t row, uint32_t lane) {
+  return a->o->worker->data[row].bytes + lane * a->site->size;
+}
+
+/* Whether a store writes what is there already, or what an earlier lane is about to write. */
+static bool repeats_value(const Visit *v) {
+  const Access *a = v->a;
+  uint32_t lane = thread_in(v->mine) % LANES, size = a->site->size, earlier = LANES;
+  if (a->site->kind != STORE || site_at(a->o, site_in(v->cell[LAST_WRITE]))->kind != STORE) return false;
+  EACH_LANE(other, a->mask & ((1u << lane) - 1))
+    if (generic_address(a->o, a->site, other) == v->address) earlier = other;
+  for (uint32_t member = 0; member < a->site->count; member++) {
+    const uint8_t *old = earlier < LANES ? operand(a, member, earlier) : v->memory + member * size;
+    if (memcmp(old, operand(a, member, lane), size)) return false;
+  }
+  return true;
+}
+
+static Finding conflict(const Visit *v, Record record, Problem problem) {
+  const Observer *o = v->a->o;
+  Actor first = {block_at(o, time_in(record)), site_in(record), thread_in(record)};
+  return (Finding){first, {o->block, v->a->number, thread_in(v->mine)}, v->address, 1, problem};
+}
+
+/* The accesses are ordered. Would they be if the lock's holders had come the other way round? */
+static void check_lock(const Visit *v, Record record) {
+  Holder *holder = &v->a->o->threads[thread_in(v->mine)].holder;
+  const Section *last = &holder->previous;
+  uint32_t time = time_in(record);
+  if (time < last->start || time >= last->end || thread_in(record) != last->thread ||
+      block_at(v->a->o, time) != last->block || is_settled(v->floors, record, v->mine))
+    return;
+  uint32_t fenced = last->fenced[last->block != v->a->o->block];
+  if ((!fenced || time < fenced) && (record & (STRONG | WRITES)) != STRONG)
+    note(v->a->o, conflict(v, record, UNFENCED_LOCK));
+  holder->unreleased = conflict(v, record, UNFENCED_UNLOCK);
+}
+
+/* Report a race with one earlier access. Returns what is still worth keeping of it. */
+static Record examine(const Visit *v, int index) {
+  Record record = v->cell[index], mine = v->mine;
+  const Site *site = v->a->site;
+  if (record < v->floors.oldest) return 0;
+  bool conflicts = (record | mine) & WRITES && !(record & REPEATED && !(mine & WRITES));
+  if (!conflicts && index != LAST_READ) return record;
+  if (conflicts && are_morally_strong(v, record)) {
+    bool observes = site->kind == ATOMIC && site->traits & USED && record & WRITES;
+    return observes ? 0 : record;
+  }
+  if (is_ordered(v, record) || (record & WRITES && was_observed(v, record))) {
+    if (conflicts) check_lock(v, record);
+    bool is_weaker = strength_of(site_at(v->a->o, site_in(record))) < strength_of(site);
+    return is_weaker ? record : 0;
+  }
+  if (!conflicts) return record;
+  if (record & WRITES && (index == LAST_WRITE || record & REPEATED) && repeats_value(v)) return record | REPEATED;
+  bool narrow = record & mine & STRONG && strength_of(site) != VOLATILE &&
+                strength_of(site_at(v->a->o, site_in(record))) != VOLATILE;
+  note(v->a->o, conflict(v, record, record & IN_FLIGHT ? UNFINISHED_COPY : narrow ? NARROW_SCOPE : UNORDERED));
+  return 0;
+}
+
+static void visit_slowly(Visit *v, Shadow *shadow, size_t cell) {
+  Observer *o = v->a->o;
+  int slot = v->mine & WRITES ? LAST_WRITE : LAST_READ;
+  Record kept[PLANES];
+  for (int index = 0; index < PLANES; index++) v->cell[index] = shadow->planes[index] ? shadow->planes[index][cell] : 0;
+  for (int index = 0; index < PLANES; index++) kept[index] = examine(v, index);
+  Record spare = slot == LAST_WRITE ? kept[SPARE] : v->cell[SPARE];
+  if (worth(v->floors, kept[slot], v->mine) > worth(v->floors, spare, v->mine)) spare = kept[slot];
+  if (spare != v->cell[SPARE]) plane_of(o, shadow, SPARE)[cell] = spare;
+  if (slot == LAST_WRITE && !kept[LAST_READ] && v->cell[LAST_READ]) shadow->planes[LAST_READ][cell] = 0;
+  plane_of(o, shadow, slot)[cell] = v->mine;
+}
+
+INLINE Record record_at(const Shadow *shadow, int index, size_t cell) {
+  return shadow->planes[index] ? shadow->planes[index][cell] : 0;
+}
+
+/* The common cases of one cell. Returns whether it was one of them. */
+INLINE bool visit_quickly(const Access *a, Floors floors, Record mine, Shadow *shadow, size_t cell) {
+  Record write = record_at(shadow, LAST_WRITE, cell), read = record_at(shadow, LAST_READ, cell);
+  Record spare = record_at(shadow, SPARE, cell);
+  if (mine & STRONG) { /* one more of a block's reductions at one site */
+    bool again = a->site->kind == ATOMIC && !(a->site->traits & USED) && site_in(write) == a->number &&
+                 write >= floors.start && is_settled(floors, read, mine) &&
+                 (site_in(spare) == a->number || (spare < floors.floor && is_settled(floors, spare, mine)));
+    if (!again || (spare < floors.start && spare >= floors.oldest && strength_of(a->site) == BLOCK_SCOPE)) return false;
+    bool is_stale = spare < floors.oldest || (spare >= floors.start && spare < floors.floor && shadow == &a->o->shared);
+    if (thread_in(write) != thread_in(mine) && (is_stale || (spare >= floors.start && site_in(spare) == a->number)))
+      plane_of(a->o, shadow, SPARE)[cell] = write;
+    shadow->planes[LAST_WRITE][cell] = mine;
+    return true;
+  }
+  if (!is_settled(floors, write, mine)) return false;
+  if (mine & WRITES) {
+    if (!is_settled(floors, read, mine) || !is_settled(floors, spare, mine)) return false;
+    plane_of(a->o, shadow, LAST_WRITE)[cell] = mine;
+    return true;
+  }
+  if (spare & WRITES && !is_settled(floors, spare, mine)) return false;
+  if (!is_settled(floors, read, mine)) {
+    if (a->o->has_state) return false;
+    if (worth(floors, read, mine) > worth(floors, spare, mine)) plane_of(a->o, shadow, SPARE)[cell] = read;
+  }
+  plane_of(a->o, shadow, LAST_READ)[cell] = mine;
+  return true;
+}
+
+static uint8_t *memory_at(const Observer *o, uint64_t address) {
+  return space_in(address) == SHARED ? o->worker->own->shared + (uint32_t)address : (uint8_t *)address;
+}
+
+INLINE void visit_cells(const Access *a, uint32_t lane, uint64_t address, Shadow *shadow) {
+  Floors floors = floors_for(a, shadow);
+  Record mine = (uint64_t)a->o->checker->now << 32 | (uint32_t)a->record | lane;
+  size_t cell = (address - shadow->start) >> shadow->shift;
+  for (size_t end = cell + (a->size >> shadow->shift); cell < end; cell++)
+    if (!visit_quickly(a, floors, mine, shadow, cell)) {
+      Visit v = {a, floors, mine, {0}, address, memory_at(a->o, address)};
+      visit_slowly(&v, shadow, cell);
+    }
+}
+
+static uint64_t number_at(const uint8_t *bytes, uint32_t size) {
+  uint64_t number = 0;
+  memcpy(&number, bytes, size < 8 ? size : 8);
+  return number;
+}
+
+/* What a store or an exchange finds and leaves, given that earlier lanes go first. */
+static void predict_exchange(const Access *a, uint32_t lane, uint64_t address) {
+  const Site *site = a->site;
+  bool compares = site->kind == ATOMIC && site->operation;
+  uint64_t value = number_at(memory_at(a->o, address), site->size), old = value;
+  EACH_LANE(other, a->mask & ((2u << lane) - 1)) {
+    if (generic_address(a->o, site, other) != address) continue;
+    old = value;
+    if (!compares || number_at(operand(a, 0, other), site->size) == old)
+      value = number_at(operand(a, compares, other), site->size);
+  }
+  follow_lock(a->o, site, a->warp * LANES + lane, address, old, value);
+}
+
+static void visit_strong(const Access *a, uint32_t lane, uint64_t address, Shadow *shadow) {
+  Observer *o = a->o;
+  const Site *site = a->site;
+  uint32_t thread = a->warp * LANES + lane;
+  if (site->kind != STORE) read_flag(o, site, thread, address);
+  if (site->kind == LOAD) tick(o); /* so that it is plainly later than the write that it reads */
+  visit_cells(a, lane, address, shadow);
+  if (site->kind == LOAD) return;
+  if (o->has_state || o->checker->flags.count || site->traits & RELEASES) write_flag(o, site, thread, address);
+  bool holds = o->threads[thread].holder.lock == address;
+  if (site->kind == STORE ? holds : site->operation < 2 && (holds || site->traits & TESTED))
+    predict_exchange(a, lane, address);
+}
+
+/* Whole warps */
+
+INLINE uint32_t unsettled_lanes(Floors floors, const Record *records, Record mine, uint64_t marks) {
+  uint64_t lanes = 0;
+  for (uint64_t lane = 0; lane < LANES; lane++)
+    lanes |= ((is_settled(floors, records[lane], mine + lane) ^ 1) & ((records[lane] & marks) == marks)) << lane;
+  return (uint32_t)lanes;
+}
+
+INLINE void keep_readers(Floors floors, const Record *restrict reads, Record *restrict spares, Record mine,
+                         uint64_t mask) {
+  for (uint64_t lane = 0; lane < LANES; lane++) {
+    Record read = reads[lane], spare = spares[lane];
+    uint64_t better = worth(floors, read, mine + lane) > worth(floors, spare, mine + lane);
+    spares[lane] = spare ^ ((spare ^ read) & -(better & mask >> lane & 1));
+  }
+}
+
+/* Lane 0 would have `cell`. Returns the lanes that are done with. */
+INLINE uint32_t visit_run(const Access *a, Shadow *shadow, int64_t cell, uint32_t mask) {
+  Floors floors = floors_for(a, shadow);
+  Record mine = a->record, *const *planes = shadow->planes;
+  bool writes = mine & WRITES;
+  if (planes[LAST_WRITE]) mask &= ~unsettled_lanes(floors, planes[LAST_WRITE] + cell, mine, 0);
+  if (planes[SPARE]) mask &= ~unsettled_lanes(floors, planes[SPARE] + cell, mine, writes ? 0 : WRITES);
+  uint32_t others = planes[LAST_READ] ? mask & unsettled_lanes(floors, planes[LAST_READ] + cell, mine, 0) : 0;
+  if (writes || a->o->has_state) mask &= ~others;
+  else if (others) keep_readers(floors, planes[LAST_READ] + cell, plane_of(a->o, shadow, SPARE) + cell, mine, others);
+  Record *records = plane_of(a->o, shadow, writes ? LAST_WRITE : LAST_READ) + cell;
+  for (uint64_t lane = 0; lane < LANES; lane++)
+    if ((uint64_t)mask >> lane & 1) records[lane] = mine + lane;
+  return mask;
+}
+
+INLINE uint32_t lanes_in_line(const uint64_t *addresses, uint64_t base, uint64_t shift) {
+  uint64_t lanes = 0;
+  for (uint64_t lane = 0; lane < LANES; lane++) lanes |= (uint64_t)(addresses[lane] == base + (lane << shift)) << lane;
+  return (uint32_t)lanes;
+}
+
+/* Returns the lanes that are left. */
+INLINE uint32_t visit_runs(const Access *a, const uint64_t *addresses) {
+  uint32_t left = a->mask;
+  for (uint32_t untried = left; __builtin_popcount(untried) >= SHORTEST_RUN;) {
+    uint64_t first = first_lane(untried), base = addresses[first] - (first << a->shift);
+    uint32_t run = untried & lanes_in_line(addresses, base, a->shift);
+    if (__builtin_popcount(run) < SHORTEST_RUN) break;
+    untried &= ~run;
+    Shadow *shadow = shadow_of(a, addresses[first]);
+    if (!shadow || 1u << shadow->shift != a->size) break;
+    if (addresses[31 - __builtin_clz(run)] + a->size - shadow->start <= shadow->size)
+      left &= ~visit_run(a, shadow, (int64_t)(base - shadow->start) >> a->shift, run);
+  }
+  return left;
+}
+
+static void remember_copy(const Access *a) {
+  Observer *o = a->o;
+  o->copies = with_room(o, o->copies, o->copy_count, &o->copy_room, sizeof(Copy));
+  Copy *copy = &o->copies[o->copy_count++];
+  copy->site = a->number, copy->warp = a->warp, copy->mask = a->mask;
+  memcpy(copy->offsets, o->worker->address.narrow, sizeof copy->offsets);
+  EACH_LANE(lane, a->mask) copy->groups[lane] = o->threads[a->warp * LANES + lane].committed;
+}
+
+FOR_EACH_CPU static void visit_lanes(const Access *a) {
+  Observer *o = a->o;
+  uint64_t widened[LANES], before[2] = {0};
+  const uint64_t *addresses = o->worker->address.wide;
+  if (a->site->space == SHARED) {
+    for (int lane = 0; lane < LANES; lane++) widened[lane] = (uint64_t)SHARED_WINDOW << 32 | o->worker->address.narrow[lane];
+    addresses = widened;
+  }
+  /* Of lanes that read one place and know the same, two are as good as all. */
+  bool thins = !(a->record & (STRONG | WRITES)) && !o->has_views;
+  EACH_LANE(lane, a->record & STRONG ? a->mask : visit_runs(a, addresses)) {
+    uint64_t address = addresses[lane];
+    if (thins && address == before[0] && address == before[1]) continue;
+    before[1] = before[0], before[0] = address;
+    Shadow *shadow = shadow_of(a, address);
+    if (!shadow) continue;
+    if (a->record & STRONG && (o->has_state || a->site->traits & ~STRENGTH || a->site->kind != ATOMIC || o->checker->flags.count))
+      visit_strong(a, lane, address, shadow);
+    else visit_cells(a, lane, address, shadow);
+  }
+}
+
+void watch_access(Observer *o, uint32_t number, uint32_t warp, uint32_t mask) {
+  const Site *site = site_at(o, number);
+  uint32_t marks = (site->kind != LOAD ? WRITES : 0) | (strength_of(site) ? STRONG : 0) |
+                   (site->traits & ASYNCHRONOUS ? IN_FLIGHT : 0);
+  Record record = (uint64_t)o->checker->now << 32 | number << SITE_SHIFT | marks | warp * LANES;
+  Access a = {o, site, number, warp, mask, (uint32_t)site->size * site->count, site->shift, record};
+  if (marks & IN_FLIGHT) remember_copy(&a);
+  visit_lanes(&a);
+}
+
+/* Asynchronous copies */
+
+/* The copy's write counts as made now. */
+static void land(Observer *o, const Copy *copy, uint32_t lane) {
+  const Site *site = site_at(o, copy->site);
+  const Shadow *shadow = &o->shared;
+  size_t cell = copy->offsets[lane] >> shadow->shift;
+  for (size_t end = cell + (site->size * site->count >> shadow->shift); cell < end; cell++)
+    for (int index = 0; index < PLANES; index++) {
+      Record record = record_at(shadow, index, cell);
+      if (record & IN_FLIGHT && site_in(record) == copy->site && thread_in(record) == copy->warp * LANES + lane)
+        shadow->planes[index][cell] = (uint64_t)o->checker->now << 32 | ((uint32_t)record & ~IN_FLIGHT);
+    }
+}
+
+/* All but the latest `pending` groups finish. UINT32_MAX also finishes what is in no group. */
+void finish_copies(Observer *o, uint32_t warp, uint32_t mask, uint32_t pending) {
+  size_t kept = 0;
+  for (Copy *copy = o->copies; copy < o->copies + o->copy_count; copy++) {
+    EACH_LANE(lane, copy->warp == warp ? copy->mask & mask : 0) {
+      if (pending != UINT32_MAX && o->threads[warp * LANES + lane].committed - copy->groups[lane] <= pending) continue;
+      land(o, copy, lane);
+      copy->mask &= ~(1u << lane);
+    }
+    if (copy->mask && &o->copies[kept++] != copy) o->copies[kept - 1] = *copy;
+  }
+  o->copy_count = kept;
+}

@@ -1,0 +1,49 @@
+"""What checked code and the checkers agree on. `runtime/engine/checks.h` is the C side."""
+
+from enum import IntEnum, IntFlag
+from typing import TypedDict
+
+
+class Event(IntEnum):
+    """What a site tells the checkers."""
+
+    ACCESS = 1
+    FENCE = 2
+    BARRIER = 3
+    WARP_SYNC = 4
+    COMMIT = 5
+    COPY_WAIT = 6
+    READ = 7  # gives a ticket if the bytes were never written
+    WRITE = 8
+    UPDATE = 9
+    USE = 10  # of a value with a ticket
+    ABSENT = 11  # gives a ticket for a shuffle from a lane that took no part
+    MEMBERS = 12
+    OVERRUN = 13
+    HEAP = 14
+
+
+class Trait(IntFlag):
+    """The lowest two bits are a number: the strength."""
+
+    PLAIN = 0
+    VOLATILE = 1
+    BLOCK_SCOPE = 2
+    DEVICE_SCOPE = 3
+    ACQUIRES = 4
+    RELEASES = 8
+    TESTED = 16
+    USED = 32
+    ASYNCHRONOUS = 64
+    ALIGNED = 128
+
+
+class CheckNotes(TypedDict):
+    """What a checked launch and its reports need to know of a kernel."""
+
+    checks: list[str]
+    parameters: list[int]  # their offsets
+    shared: list[tuple[str, int, int]]  # each variable's name, offset and size
+    overruns: list[tuple[str, int]]  # by the `span` of an OVERRUN site: a variable and its size
+    # A global access's site, and the fields of the state that its address is an offset from.
+    sources: list[tuple[int, list[int]]]

@@ -1,0 +1,65 @@
+"""Finds out at run time that a varying address has the shape that it probably has.
+
+A clamped or wrapped index is consecutive except at the edges, and so is one that has passed a
+divergent join. The guess is tested on that index, and the address is computed from it again
+in scalar code. An access makes the test a part of its bounds check.
+"""
+
+from softwarp.ir.model import Instruction, Value
+from softwarp.ir.types import I32
+from softwarp.targets.cpu import arithmetic, shapes
+from softwarp.targets.cpu.code import MASK, literal, wide
+from softwarp.targets.cpu.context import Context
+from softwarp.targets.cpu.facts import Facts
+from softwarp.targets.cpu.lowered import is_pure
+from softwarp.targets.cpu.shapes import Shape
+from softwarp.targets.cpu.values import Guess, Warped, lane_bits
+
+_MAX_DEPTH = 12
+
+
+def guess(context: Context, value: Value, depth: int = _MAX_DEPTH) -> Guess | None:
+    plan = context.plan
+    if plan.shape(value):
+        return Guess(context[value])
+    if value not in context.guesses:
+        assert isinstance(value, Instruction)
+        shape = plan.analysis.hopeful.shape(value)
+        found = shape and (_derive(context, value, depth) or _test(context, value, shape))
+        context.guesses[value] = found
+    return context.guesses[value]
+
+
+def _derive(context: Context, i: Instruction, depth: int) -> Guess | None:
+    is_root = not (depth and is_pure(i)) or i in context.plan.analysis.hopeful.hoped
+    if is_root or not all(map(context.has, i.operands)):
+        return None
+    guesses = [found for x in i.operands if (found := guess(context, x, depth - 1))]
+    operands = [found.value for found in guesses]
+    # An idle lane's guess may be wrong, so nothing is known of it.
+    rule = len(guesses) == len(i.operands) and shapes.rule_for(
+        i, [x.shape for x in operands], Facts()
+    )
+    if not rule:
+        return None
+    conditions = dict.fromkeys(condition for found in guesses for condition in found.conditions)
+    return Guess(arithmetic.on_bases(context.code, i, operands, rule), tuple(conditions))
+
+
+def _test(context: Context, value: Value, hoped: Shape) -> Guess:
+    """Take each group's base from its first running lane, and compare the other lanes."""
+    code, type, actual = context.code, value.type, context[value]
+    offsets = Warped(code, type, Shape(shapes.ZEROS, hoped.offsets, shapes.EXACT))
+    each = Warped.varying(
+        code, type, code.op(f"sub {wide(type)} {actual.vector()}, {offsets.vector()}")
+    )
+    bases = []
+    for group in range(max(hoped.groups) + 1):
+        lanes = [other == group for other in hoped.groups]
+        running = code.intersect(context.mask, literal(I32, lane_bits(lanes)))
+        last = literal(I32, 1 << max(lane for lane, inside in enumerate(lanes) if inside))
+        bases.append(each.in_lane(code.first_lane(code.op(f"or i32 {running}, {last}"))))
+    guessed = Warped.scalars(code, type, Shape(hoped.groups, hoped.offsets), bases)
+    differs = code.op(f"icmp ne {wide(type)} {actual.vector()}, {guessed.vector()}")
+    wrong = code.intersect(context.mask, code.op(f"bitcast {MASK} {differs} to i32"))
+    return Guess(guessed, (code.op(f"icmp eq i32 {wrong}, 0"),))

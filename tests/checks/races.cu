@@ -1,0 +1,309 @@
+// Each CASE gives a kernel's name, its blocks, its threads and the kind of finding that PTX's
+// memory model calls for. A line that ends in "// here" must be named in the report.
+#include <cooperative_groups.h>
+
+#define CASE(name, blocks, threads, kind) extern "C" __global__ void name(int *data, int *flag)
+#define T threadIdx.x
+#define B blockIdx.x
+
+__device__ unsigned shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Barriers
+
+CASE(between_warps, 1, 64, race) {
+  __shared__ int tile[64];
+  tile[T] = T;  // here
+  __syncwarp();
+  data[T] = tile[T ^ 32];  // here
+}
+
+CASE(write_after_broadcast, 1, 64, race) {
+  __shared__ int total;
+  if (T == 0) total = 5;
+  __syncthreads();
+  data[T] = total;  // here
+  __syncwarp();
+  if (T == 63) total = flag[0] + 1;  // here
+  __syncthreads();
+  data[T] += total;
+}
+
+CASE(vote_orders_nothing, 1, 32, race) {
+  __shared__ int tile[32];
+  tile[T] = T;  // here
+  int votes = __ballot_sync(~0u, T & 1) + __shfl_sync(~0u, T, 3);
+  data[T] = votes + tile[T ^ 1];  // here
+}
+
+CASE(half_warps, 1, 32, silent) {
+  __shared__ int tile[32];
+  tile[T] = T;
+  __syncwarp(0xffffu << (T & 16));
+  data[T] = tile[T ^ 8];
+}
+
+CASE(across_half_warps, 1, 32, race) {
+  __shared__ int tile[32];
+  tile[T] = T;  // here
+  __syncwarp(0xffffu << (T & 16));
+  data[T] = tile[T ^ 16];  // here
+}
+
+CASE(nested_warp_barriers, 1, 32, silent) {
+  __shared__ int tile[32];
+  tile[T] = T;
+  if (T < 16) {
+    __syncwarp(0xffff);
+    data[T + 32] = tile[T ^ 1];
+    __syncwarp(0xffff);
+    tile[T] = -T;
+  }
+  __syncwarp();
+  data[T] = tile[T ^ 16];
+}
+
+CASE(early_exit, 2, 96, silent) {
+  __shared__ int tile[96];
+  tile[T] = T;
+  if (T >= 40) return;
+  __syncthreads();
+  data[B * 96 + T] = tile[95 - T];
+}
+
+CASE(producer_arrives, 1, 96, silent) {
+  __shared__ int tile[32];
+  if (T < 32) {
+    tile[T] = T;
+    asm volatile("bar.arrive 1, 64;" ::: "memory");
+  } else if (T < 64) {
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    data[T] = tile[63 - T];
+  }
+}
+
+CASE(writes_after_arriving, 1, 64, race) {
+  __shared__ int tile[32];
+  if (T < 32) {
+    asm volatile("bar.arrive 1, 64;" ::: "memory");
+    tile[T] = T;  // here
+  } else {
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    data[T] = tile[63 - T];  // here
+  }
+}
+
+CASE(barrier_is_not_for_blocks, 2, 32, race) {
+  if (B == 0) data[T] = 1;  // here
+  __syncthreads();
+  if (B == 1) flag[T] = data[T];  // here
+}
+
+// Bytes and values
+
+CASE(neighbouring_bytes, 2, 64, silent) {
+  data[B * 64 + T + 64] = T;
+  ((char *)data)[B * 64 + T] = T;
+}
+
+CASE(byte_in_word, 1, 64, race) {
+  if (T == 0) *(int4 *)data = make_int4(1, 2, 3, 4);  // here
+  __syncwarp();
+  if (T == 33) flag[0] = ((volatile char *)data)[13];  // here
+}
+
+CASE(one_value, 3, 64, silent) { data[0] = 7; }
+
+CASE(different_values, 1, 32, race) {
+  data[0] = T / 31;  // here
+}
+
+CASE(aliased_arguments, 2, 32, race) {
+  int *volatile hidden = data;
+  if (B == 0) flag[T] = data[T];  // here
+  else hidden[T] = 3;  // here
+}
+
+// Atomics
+
+CASE(counts, 4, 64, silent) { atomicAdd(&data[T % 3], 1); }
+
+CASE(counts_in_block_scope, 2, 64, race) {
+  atomicAdd_block(data, 1);  // here
+}
+
+CASE(reads_count_early, 1, 64, race) {
+  if (T % 32 == 0) atomicAdd(data, 1);  // here
+  if (T == 32) flag[0] = data[0];  // here
+}
+
+CASE(clears_without_barrier, 1, 64, race) {
+  __shared__ int count;
+  if (T == 0) count = 0;  // here
+  atomicAdd(&count, 1);  // here
+  __syncthreads();
+  data[T] = count;
+}
+
+CASE(swap_loop, 3, 64, silent) {
+  int old = *(volatile int *)data, seen;
+  do seen = old, old = atomicCAS(data, seen, seen * 3 + T);
+  while (old != seen);
+}
+
+CASE(swap_loop_from_plain_read, 3, 64, silent) {
+  int old = *data, seen;
+  do seen = old, old = atomicCAS(data, seen, seen * 3 + T);
+  while (old != seen);
+}
+
+CASE(float_sum, 3, 64, silent) { atomicAdd((float *)data, 1.5f); }
+
+// Flags. The block that waits starts first.
+
+template <bool RELEASE, bool ACQUIRE, bool WIDE> __device__ void message(int *data, int *flag) {
+  if (B == gridDim.x - 1) {
+    data[T] = T;
+    __syncthreads();
+    if (T == 0) {
+      if (RELEASE) WIDE ? __threadfence() : __threadfence_block();
+      *(volatile int *)flag = 1;
+    }
+  } else {
+    if (T == 0) {
+      while (!*(volatile int *)flag) {}
+      if (ACQUIRE) __threadfence();
+    }
+    __syncthreads();
+    data[64 * (B + 1) + T] = data[63 - T];
+  }
+}
+
+CASE(fenced_flag, 5, 64, silent) { message<true, true, true>(data, flag); }
+CASE(flag_without_release, 2, 64, race) { message<false, true, true>(data, flag); }
+CASE(flag_without_acquire, 2, 64, race) { message<true, false, true>(data, flag); }
+CASE(flag_with_narrow_fence, 2, 64, race) { message<true, true, false>(data, flag); }
+
+CASE(chain_of_releases, 40, 32, silent) {
+  if (T) return;
+  for (int turn = -1; turn != gridDim.x - 1 - B;)
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(turn) : "l"(flag) : "memory");
+  for (int other = B + 1; other < gridDim.x; other++) data[B] += data[other] & 1;
+  asm volatile("st.release.gpu.u32 [%0], %1;" ::"l"(flag), "r"(gridDim.x - B) : "memory");
+}
+
+CASE(writes_after_release, 2, 1, race) {
+  if (B == 0) {
+    __threadfence();
+    data[0] = 1;  // here
+    atomicExch(flag, 1);
+  } else {
+    while (!atomicAdd(flag, 0)) {}
+    __threadfence();
+    data[1] = data[0];  // here
+  }
+}
+
+CASE(last_block_sums, 20, 64, silent) {
+  __shared__ bool is_last;
+  data[B * 64 + T] = T;
+  __threadfence();
+  __syncthreads();
+  if (T == 0) is_last = atomicAdd(flag, 1) == gridDim.x - 1;
+  __syncthreads();
+  if (!is_last) return;
+  __threadfence();
+  for (int other = 1; other < gridDim.x; other++) data[T] += data[other * 64 + T];
+  if (T == 0) *flag = 0;
+}
+
+CASE(volatile_is_no_barrier, 1, 32, race) {
+  __shared__ volatile int sums[64];
+  sums[T] = sums[T + 32] = T;
+  __syncwarp();
+  for (int step = 16; step; step /= 2) sums[T] += sums[T + step];  // here
+  data[T] = sums[T];
+}
+
+CASE(grid_barrier, 6, 64, silent) {
+  data[B * 64 + T] = T;
+  cooperative_groups::this_grid().sync();
+  flag[B * 64 + T] = data[(B + 1) % 6 * 64 + 63 - T];
+}
+
+// Locks
+
+enum Fence { NONE, NARROW, WIDE };
+__device__ void fence(Fence scope) {
+  if (scope == NARROW) __threadfence_block();
+  if (scope == WIDE) __threadfence();
+}
+
+__device__ void locked(int *data, int *lock, Fence acquire, Fence release) {
+  while (atomicCAS(lock, 0, 1)) {}
+  fence(acquire);
+  *data += 1;
+  fence(release);
+  atomicExch(lock, 0);
+}
+
+CASE(lock, 6, 64, silent) { locked(data, flag, WIDE, WIDE); }
+CASE(narrow_lock_in_block, 1, 64, silent) { locked(data, flag, NARROW, NARROW); }
+CASE(narrow_lock, 2, 1, race) { locked(data, flag, NARROW, NARROW); }
+CASE(lock_without_acquire, 1, 32, race) { locked(data, flag, NONE, WIDE); }
+CASE(lock_without_release, 1, 32, race) { locked(data, flag, WIDE, NONE); }
+CASE(first_holder_is_careless, 2, 1, race) { locked(data, flag, B ? WIDE : NARROW, WIDE); }
+CASE(last_holder_is_careless, 2, 1, race) { locked(data, flag, WIDE, B ? NARROW : WIDE); }
+CASE(two_locks, 2, 1, race) { locked(data, flag + B, WIDE, WIDE); }
+
+CASE(lock_in_shared_memory, 2, 64, silent) {
+  __shared__ int lock, total;
+  if (T == 0) lock = total = 0;
+  __syncthreads();
+  while (atomicExch(&lock, 1)) {}
+  __threadfence_block();
+  total += T;
+  __threadfence_block();
+  *(volatile int *)&lock = 0;
+  __syncthreads();
+  data[B * 64 + T] = total;
+}
+
+// Asynchronous copies and mbarriers
+
+__device__ void copy(int *to, const int *from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;\ncp.async.commit_group;"
+               ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+
+template <int STAGE, bool BARRIER> __device__ void pipeline(int *data, int *flag) {
+  __shared__ int tiles[2][64];
+  copy(&tiles[0][T], flag + T);
+  copy(&tiles[1][T], flag + T);
+  asm volatile("cp.async.wait_group 1;" ::: "memory");
+  if (BARRIER) __syncthreads();
+  data[T] = tiles[STAGE][STAGE ? T : 63 - T];
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+CASE(waits_for_copy, 1, 64, silent) { pipeline<0, true>(data, flag); }
+CASE(reads_copy_early, 1, 64, race) { pipeline<1, true>(data, flag); }
+CASE(waits_only_for_own_copy, 1, 64, race) { pipeline<0, false>(data, flag); }
+
+template <bool EARLY> __device__ void handoff(int *data) {
+  __shared__ long long barrier;
+  __shared__ int tile[64];
+  unsigned at = shared_address(&barrier), done = 0;
+  if (T == 0) asm volatile("mbarrier.init.shared.b64 [%0], 64;" ::"r"(at) : "memory");
+  __syncthreads();
+  long long phase;
+  if (EARLY) tile[T] = T;
+  asm volatile("mbarrier.arrive.shared.b64 %0, [%1];" : "=l"(phase) : "r"(at) : "memory");
+  if (!EARLY) tile[T] = T;
+  while (!done)
+    asm volatile("{.reg .pred p; mbarrier.test_wait.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(done) : "r"(at), "l"(phase) : "memory");
+  data[T] = tile[63 - T];
+}
+
+CASE(mbarrier, 1, 64, silent) { handoff<true>(data); }
+CASE(writes_after_mbarrier, 1, 64, race) { handoff<false>(data); }
