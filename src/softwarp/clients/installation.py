@@ -3,6 +3,8 @@
 import ctypes
 import os
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 from softwarp.abi import environment
 from softwarp.clients import imports
@@ -29,9 +31,15 @@ def install() -> None:
     os.environ.update(environment.variables())
     # The loader has already read LD_LIBRARY_PATH, but it knows a loaded library by its name.
     ctypes.CDLL(str(environment.LIBRARY_FOLDER / _DRIVER), ctypes.RTLD_GLOBAL)
-    for runtime in _RUNTIMES:
+    for runtime in () if _torch_brings_a_runtime() else _RUNTIMES:
         ctypes.CDLL(str(environment.LIBRARY_FOLDER / runtime))
     imports.watch()
+
+
+def _torch_brings_a_runtime() -> bool:
+    """Given ours, torch would see a GPU for which it has no kernels. Its own sees none."""
+    torch = find_spec("torch")
+    return bool(torch and Path(torch.origin or "").parent.joinpath("lib/libtorch_cuda.so").exists())
 
 
 def _other_driver_is_loaded() -> bool:
