@@ -23,6 +23,8 @@ FAULTS = [
     ("if (t == 70) *(int *)(size_t)(8 * n) = 1;", "illegal-address", ["thread (6,0,0)", "0x8"]),
     ("((int4 *)data)[t] = ((int4 *)data)[n];", "illegal-address", ["thread (32,0,0)", "16 bytes"]),
     ("for (int i = t; i < t * 9 * n; i++) data[0] += data[i];", "illegal-address", ["offset 512"]),
+    ("for (int i = n; i < 130 * n; i++) tile[0] += data[i];", "illegal-address", ["offset 512"]),
+    ("for (int i = 9; i > -3 * n; i--) tile[0] += data[i];", "illegal-address", ["offset -"]),
     ("*(int *)((char *)data + t * 4 + n) = 1;", "misaligned-address", ["multiple of 4"]),
     ("tile[threadIdx.x + n] = 1;", "illegal-address", ["thread (63,0,0)", "256 bytes of shared"]),
     ("if (t > 1) tile[t - 3 * n] = 1;", "illegal-address", ["thread (2,0,0)", "offset -4 of"]),

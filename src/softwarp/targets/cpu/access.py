@@ -22,6 +22,10 @@ _KINDS = {"load": Kind.LOAD, "store": Kind.STORE, "atomic": Kind.ATOMIC}
 Results = list[list[str]]
 
 
+def _cache(site: int) -> int:
+    return -(site + 1) * abi.CACHE_SIZE
+
+
 class Access:
     """Where the address has a shape, `distances` are from the lowest address of each group."""
 
@@ -111,34 +115,9 @@ class Access:
     def either(self, condition: str, inline: Callable[[], Results], site: int | None) -> Results:
         """Take the inline path if `condition` holds, and the engine's otherwise."""
         self.values()  # fetched here, where both paths can use them
-        fast, slow = self.code.new_label(), self.code.new_label()
-        self.code.branch(condition, fast, slow, LIKELY)
-        return self._paths(fast, slow, inline, site)
-
-    def anchored(self, anchor: str, address: str, inline: Callable[[], Results]) -> Results:
-        """Check with one comparison an address that is `anchor` plus an aligned offset.
-
-        The ordinary check stands behind that one, and finds its limit.
-        """
-        context, code, site = self.context, self.code, self.new_site()
-        cache = -(site + 1) * abi.CACHE_SIZE
-        fast, ordinary, learn, slow = (code.new_label() for _ in range(4))
-        offset = code.op(f"sub i64 {address}, {anchor}")
-        inside = code.op(f"icmp ult i64 {offset}, {context.field(I64, cache + 24)}")
-        code.branch(inside, fast, ordinary, LIKELY)
-        code.start(ordinary)
-        code.branch(self.in_cache(site, "i64", address), learn, slow)
-        code.start(learn)
-        limit, used = context.field(I64, cache + 8), self._units(cache, "i64", anchor)
-        units = code.call(I64, "llvm.usub.sat.i64", (I64, limit), (I64, used))
-        context.set_field(I64, cache + 24, code.op(f"mul i64 {units}, {self.i.align}"))
-        code.jump(fast)
-        return self._paths(fast, slow, inline, site)
-
-    def _paths(
-        self, fast: str, slow: str, inline: Callable[[], Results], site: int | None
-    ) -> Results:
-        code, done = self.code, self.code.new_label()
+        code = self.code
+        fast, slow, done = code.new_label(), code.new_label(), code.new_label()
+        code.branch(condition, fast, slow, LIKELY)
         code.start(slow)
         slow_results, slow = self.actual.by_engine(site, "rare access"), code.label
         code.jump(done)
@@ -158,10 +137,12 @@ class Access:
         with self.code.when(self.code.op(f"xor i1 {condition}, true"), UNLIKELY):
             yield
 
-    def report(self) -> None:
+    def report(self, site: int | None = None) -> None:
         """Let the engine look for a lane that faults, without making the access."""
         self.give_addresses()
-        self.context.helper("rare access", self.new_site(only_checks=True))
+        self.context.helper(
+            "rare access", self.new_site(only_checks=True) if site is None else site
+        )
 
     # Bounds
 
@@ -189,10 +170,22 @@ class Access:
 
     def in_cache(self, site: int, type: str, address: str) -> str:
         """Whether addresses are aligned, and in the allocation that the site last hit."""
-        cache = -(site + 1) * abi.CACHE_SIZE
+        cache = _cache(site)
         limit = self.context.field(I64, cache + 8)
         limit = limit if type == "i64" else self.code.splat(I64, limit)
         return self.code.op(f"icmp ult {type} {self._units(cache, type, address)}, {limit}")
+
+    def from_anchor(self, site: int, anchor: str, address: str) -> str:
+        """The same in one comparison, for an address that is `anchor` plus an aligned offset."""
+        limit = self.context.field(I64, _cache(site) + 24)
+        return self.code.op(f"icmp ult i64 {self.code.op(f'sub i64 {address}, {anchor}')}, {limit}")
+
+    def learn_anchor(self, site: int, anchor: str) -> None:
+        """Work out the limit for `from_anchor`. It is 0 unless the cache holds the anchor."""
+        code, limit = self.code, self.context.field(I64, _cache(site) + 8)
+        used = self._units(_cache(site), "i64", anchor)
+        units = code.call(I64, "llvm.usub.sat.i64", (I64, limit), (I64, used))
+        self.context.set_field(I64, _cache(site) + 24, code.op(f"mul i64 {units}, {self.i.align}"))
 
     def _units(self, cache: int, type: str, address: str) -> str:
         """The offset from the cache's start, with any misalignment rotated into the top bits."""

@@ -52,9 +52,9 @@ class Plan:
     def __post_init__(self) -> None:
         self.warps = -(-self.threads // 32)
         self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
-        self.families = relations.find_families(self.analysis)
         self.copies = {} if self.checks else relations.find_copies(self.analysis)
         self.anchors = relations.find_anchors(self.analysis) if self.is_small else {}
+        self.families = relations.find_families(self.analysis, self.anchors)
         # A warp's frame opens with the mask of its live lanes.
         self.frame: dict[Value, list[int]] = {}
         cells = []

@@ -80,8 +80,8 @@ class _Dense:
         if a.i.op == "load" and not a.result and not method.is_sparse and plan.is_small:
             self._prefetch(pointers)
         if a.i in plan.anchors and a.result:
-            anchor = self.context[plan.anchors[a.i]].scalar()
-            return a.anchored(anchor, starts[0], lambda: method.move(pointers))
+            self._check_anchored(shape)
+            return method.move(pointers)
         site = a.actual.new_site(method.span)
         conditions = [a.in_cache(site, "i64", start) for start in starts]
         for number, wrap in enumerate(shape.wraps):
@@ -124,7 +124,7 @@ class _Dense:
         elif a.is_proven():
             pass
         elif self.context.mask == FULL or self.is_single:  # every address is a running lane's
-            self._check_family(shape, starts)
+            self._check_family(shape)
         elif is_linear and not method.is_sparse:  # idle lanes at the ends may use the slack
             with a.unless(self._all_within(starts)), a.unless(self._ends_within(starts[0], stride)):
                 a.report()
@@ -144,24 +144,39 @@ class _Dense:
             ends.append(code.op(f"add i32 {start}, {code.op(f'mul i32 {lane}, {stride}')}"))
         return code.all_of([self.a.within(end, self.a.total) for end in ends])
 
-    def _check_family(self, shape: Shape, starts: list[str]) -> None:
-        """Check at once the block's accesses that differ from this one only by a constant."""
+    def _unchecked_family(self, shape: Shape) -> list[Access]:
+        """This access and its relatives, lowest first, unless an earlier one checked them all."""
         a, context = self.a, self.context
-        family = context.plan.families.get(a.i)
-        if family is None:
-            with a.unless(self._all_within(starts)):
-                a.report()
-        elif family not in context.checked:
-            context.checked.add(family)
-            ends = []
-            for end in family:
-                step = split_offset(end.operands[0])[1] - split_offset(a.i.operands[0])[1]
-                moved = shape._replace(offsets=tuple(offset + step for offset in shape.offsets))
-                ends.append(Access(context, end, replace(a.address, shape=moved)))
-            dense = [_Dense(end) for end in ends]
-            with a.unless(self.code.all_of([x._all_within(x.a.starts()) for x in dense])):
+        family = context.plan.families.get(a.i, (a.i,))
+        if family in context.checked:
+            return []
+        context.checked.add(family)
+        accesses = []
+        for other in family:
+            step = split_offset(other.operands[0])[1] - split_offset(a.i.operands[0])[1]
+            moved = shape._replace(offsets=tuple(offset + step for offset in shape.offsets))
+            accesses.append(Access(context, other, replace(a.address, shape=moved)))
+        return accesses
+
+    def _check_family(self, shape: Shape) -> None:
+        if family := self._unchecked_family(shape):
+            ends = dict.fromkeys([family[0], family[-1]])
+            with self.a.unless(self.code.all_of([_Dense(x)._all_within(x.starts()) for x in ends])):
                 for access in ends:
                     access.report()
+
+    def _check_anchored(self, shape: Shape) -> None:
+        """The engine only checks these loads, so they have no second path to join."""
+        if not (family := self._unchecked_family(shape)):
+            return
+        first, anchor = family[0], self.context[self.context.plan.anchors[self.a.i]].scalar()
+        low, high = (split_offset(access.i.operands[0])[1] for access in (first, family[-1]))
+        [start], site = first.starts(), first.new_site(high - low + first.total, only_checks=True)
+        with first.unless(first.from_anchor(site, anchor, start)):
+            with first.unless(first.in_cache(site, "i64", start)):
+                for access in family:
+                    access.report(site if access is first else None)
+            first.learn_anchor(site, anchor)
 
     # Loads
 

@@ -1,6 +1,7 @@
 """Relations between a kernel's accesses that make them cheaper."""
 
 from collections import Counter, defaultdict
+from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
@@ -21,29 +22,25 @@ from softwarp.targets.cpu.lowered import (
 )
 from softwarp.targets.cpu.shapes import is_uniform
 
-Family = tuple[Instruction, Instruction]  # the accesses that start lowest and end highest
+# Accesses of one block at constant distances, lowest first. One check can stand for all.
+Family = tuple[Instruction, ...]
 
-_MAX_FAMILY_SPAN = 1 << 20
+_MAX_OFFSET = 1 << 20
 
 
-def find_families(analysis: Analysis) -> dict[Instruction, Family]:
-    """Aligned shared accesses of one block, at constant distances, need only two checks."""
+def find_families(analysis: Analysis, anchors: Container[Instruction]) -> dict[Instruction, Family]:
+    """Families of aligned accesses to shared memory, and of anchored loads."""
     families: dict[Instruction, Family] = {}
     for block in analysis.function.blocks:
-        by_base: defaultdict[Value, dict[Instruction, int]] = defaultdict(dict)
+        by_base: defaultdict[tuple[Value, int], dict[Instruction, int]] = defaultdict(dict)
         for i in block.body:
-            if i.op in ("load", "store") and space_of(i) == SHARED:
+            is_shared = i.op in ("load", "store") and space_of(i) == SHARED
+            if i in anchors or (is_shared and 1 << analysis.facts[i.operands[0]].zeros >= i.align):
                 base, offset = split_offset(i.operands[0])
-                if (
-                    1 << analysis.facts[i.operands[0]].zeros >= i.align
-                    and abs(offset) < _MAX_FAMILY_SPAN
-                ):
-                    by_base[base][i] = offset
+                if abs(offset) < _MAX_OFFSET:
+                    by_base[base, _width(i)][i] = offset
         for offsets in by_base.values():
-            if len(offsets) > 2:
-                ends = {i: offset + _width(i) for i, offset in offsets.items()}
-                family = min(offsets, key=offsets.__getitem__), max(ends, key=ends.__getitem__)
-                families |= dict.fromkeys(offsets, family)
+            families |= dict.fromkeys(offsets, tuple(sorted(offsets, key=offsets.__getitem__)))
     return families
 
 
