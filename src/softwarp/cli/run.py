@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO
 
 import click
@@ -51,7 +51,8 @@ def command(
         variables = {**os.environ, **environment.variables(), "SOFTWARP_NOTES": notes.name}
         if names:
             variables |= _findings.variables(names, journal.name)
-        with _profile() if profiles else nullcontext({}) as more:
+        extra: AbstractContextManager[dict[str, str]] = _profile() if profiles else nullcontext({})
+        with extra as more:
             status = _supervise([program, *arguments], variables | more)
         if status:
             for line in dict.fromkeys(notes):
