@@ -1,7 +1,7 @@
 """The software GPU: memory of this process, and kernels compiled for its CPU."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import count
 
 from softwarp.compiler.linked import LOCK, LinkedPtx, choose_cpu
@@ -48,7 +48,7 @@ class SoftwareDevice(Device):
                 for allocation in snapshot.allocations
                 if allocation.device in reachable or allocation.kind != "device"
             ]
-            maps = [_joined(parts)]
+            maps = [engine.AddressMap.joined(parts)]
             if snapshot.registered:
                 maps.append(_address_map(snapshot.registered))
             snapshot.views[self] = maps
@@ -82,14 +82,6 @@ def _address_map(allocations: Iterable[Allocation]) -> engine.AddressMap:
 def _own_map(allocation: Allocation) -> engine.AddressMap:
     allocation.view = own = _address_map([allocation])
     return own
-
-
-def _joined(parts: Sequence[engine.AddressMap]) -> engine.AddressMap:
-    """Quickly unite maps of one extent each, which are disjoint and in rising order."""
-    whole = engine.AddressMap(())
-    whole.extents = [part.extents[0] for part in parts]
-    whole.table = b"".join([part.table for part in parts])
-    return whole
 
 
 def _executable(

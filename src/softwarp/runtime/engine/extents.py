@@ -1,7 +1,7 @@
 """The memory that a kernel is allowed to touch."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _pack = struct.Struct("4Q").pack
@@ -29,3 +29,11 @@ class AddressMap:
             reach = max(reach, start + size + padding)
             rows.append(_pack(start, size + padding, size if writable else 0, reach))
         self.table = b"".join(rows)
+
+    @classmethod
+    def joined(cls, parts: Sequence["AddressMap"]) -> "AddressMap":
+        """Quickly unite maps of one extent each, which are disjoint and in rising order."""
+        whole = cls(())
+        whole.extents = [part.extents[0] for part in parts]
+        whole.table = b"".join([part.table for part in parts])
+        return whole
