@@ -44,14 +44,16 @@ const Range *search_ranges(Observer *o, uint32_t site, uint64_t address) {
     else high = middle;
   }
   o->checker->hints[site] = (uint32_t)low;
-  return address - checks->ranges[low].start < checks->ranges[low].size ? &checks->ranges[low] : NULL;
+  return address - checks->ranges[low].start < checks->ranges[low].size ? &checks->ranges[low]
+                                                                        : NULL;
 }
 
 /* Of one problem between two sites, the first is kept and the rest are counted. */
 void note(Observer *o, Finding new) {
   Checks *checks = o->checker->checks;
   for (Finding *old = checks->findings + checks->count; old-- > checks->findings;)
-    if (old->second.site == new.second.site && old->first.site == new.first.site && old->problem == new.problem) {
+    if (old->second.site == new.second.site && old->first.site == new.first.site &&
+        old->problem == new.problem) {
       old->count++;
       return;
     }
@@ -66,11 +68,13 @@ static void check_members(Observer *o, uint32_t site, uint32_t warp, uint32_t ma
   uint32_t agreed = 0;
   EACH_LANE(lane, mask) {
     Actor actor = {o->block, site, warp * LANES + lane};
-    if (!(members[lane] >> lane & 1)) note(o, (Finding){actor, actor, members[lane], 1, NOT_A_MEMBER});
+    if (!(members[lane] >> lane & 1))
+      note(o, (Finding){actor, actor, members[lane], 1, NOT_A_MEMBER});
     EACH_LANE(other, agreed >> lane & 1 ? 0 : members[lane] & mask) {
       uint64_t masks = (uint64_t)members[other] << 32 | members[lane];
       if (members[other] == members[lane]) agreed |= 1u << other;
-      else note(o, (Finding){actor, {o->block, site, warp * LANES + other}, masks, 1, MASKS_DIFFER});
+      else
+        note(o, (Finding){actor, {o->block, site, warp * LANES + other}, masks, 1, MASKS_DIFFER});
     }
   }
 }
@@ -88,10 +92,14 @@ int64_t observe(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
   const uint32_t *row = worker->data[0].u32;
   switch ((Event)site->event) {
   case ON_ACCESS: watch_access(o, number, warp, mask); break;
-  case ON_FENCE: EACH_LANE(lane, mask) fence(o, site, warp * LANES + lane); break;
+  case ON_FENCE:
+    EACH_LANE(lane, mask) fence(o, site, warp * LANES + lane);
+    break;
   case ON_BARRIER: pass_barrier(o); break;
   case ON_WARP_SYNC: sync_lanes(o, warp, mask, row); break;
-  case ON_COMMIT: EACH_LANE(lane, mask) o->threads[warp * LANES + lane].committed++; break;
+  case ON_COMMIT:
+    EACH_LANE(lane, mask) o->threads[warp * LANES + lane].committed++;
+    break;
   case ON_COPY_WAIT: finish_copies(o, warp, mask, row[first_lane(mask)]); break;
   case ON_USE: watch_uses(o, number, warp, mask); break;
   case ON_ABSENT: watch_absent_lanes(o, number, warp, mask); break;
@@ -115,12 +123,14 @@ void observe_block(Observer *o) {
 }
 
 void observe_warp_sync(Observer *o, const Warp *warp, uint32_t mask) {
-  if (is_on(o, CHECK_RACE)) sync_lanes(o, (uint32_t)(warp - o->worker->own->warps), mask, warp->members);
+  if (is_on(o, CHECK_RACE))
+    sync_lanes(o, (uint32_t)(warp - o->worker->own->warps), mask, warp->members);
 }
 
 void observe_arrival(Observer *o, const Warp *warp, const Group *group) {
   bool waits = site_at(o, group->region)->kind == BARRIER;
-  if (is_on(o, CHECK_RACE)) arrive_at_barrier(o, group->barrier, (uint32_t)(warp - o->worker->own->warps), waits);
+  if (is_on(o, CHECK_RACE))
+    arrive_at_barrier(o, group->barrier, (uint32_t)(warp - o->worker->own->warps), waits);
 }
 
 /* Report the first two groups that wait in different places, at `barrier` or else anywhere.
@@ -143,7 +153,8 @@ static void compare_places(Observer *o, uint32_t warps, uint32_t barrier) {
 }
 
 void observe_release(Observer *o, uint32_t barrier, uint32_t warps) {
-  if (is_on(o, CHECK_SYNC) && !o->worker->own->barriers[barrier].expected) compare_places(o, warps, barrier);
+  if (is_on(o, CHECK_SYNC) && !o->worker->own->barriers[barrier].expected)
+    compare_places(o, warps, barrier);
   if (is_on(o, CHECK_RACE)) leave_barrier(o, barrier, warps);
 }
 
@@ -216,7 +227,8 @@ void join_checks(Worker *worker) {
   pthread_mutex_unlock(&checker->lock);
   if (!checker->hints) checker->hints = zeroed(o, kernel->site_count, sizeof *checker->hints);
   if (!checker->shadows) checker->shadows = zeroed(o, checks->range_count, sizeof(Shadow));
-  for (uint64_t site = 0; site < kernel->site_count; site++) ((Cache *)worker - 1 - site)->start = checks->idle[site];
+  for (uint64_t site = 0; site < kernel->site_count; site++)
+    ((Cache *)worker - 1 - site)->start = checks->idle[site];
   if (is_on(o, CHECK_RACE)) {
     o->threads = zeroed(o, kernel->threads, sizeof(Thread));
     o->shared = (Shadow){(uint64_t)SHARED_WINDOW << 32, worker->shared_size, LARGEST_SHIFT, {NULL}};
@@ -235,17 +247,20 @@ void leave_checks(Observer *o) {
 }
 
 void run_checked_job(Job *job) {
-  Checker checker = {.checks = job->checks, .lock = PTHREAD_MUTEX_INITIALIZER, .last_waiting = &checker.waiting};
+  Checker checker = {
+      .checks = job->checks, .lock = PTHREAD_MUTEX_INITIALIZER, .last_waiting = &checker.waiting};
   job->checks->checker = &checker;
   run_job(job);
   for (Observer *o; (o = checker.observers); free(o)) {
     checker.observers = o->next;
     pthread_cond_destroy(&o->turn);
     free_shadow(&o->shared);
-    void *arrays[] = {o->threads, o->flags.slots, o->copies, o->shared_states, o->local_states, o->origins};
+    void *arrays[] = {o->threads,       o->flags.slots,  o->copies,
+                      o->shared_states, o->local_states, o->origins};
     for (size_t index = 0; index < sizeof arrays / sizeof *arrays; index++) free(arrays[index]);
   }
-  for (size_t index = 0; checker.shadows && index < job->checks->range_count; index++) free_shadow(&checker.shadows[index]);
+  for (size_t index = 0; checker.shadows && index < job->checks->range_count; index++)
+    free_shadow(&checker.shadows[index]);
   free(checker.shadows), free(checker.hints), free(checker.turns), free(checker.flags.slots);
   free_clocks(&checker);
 }

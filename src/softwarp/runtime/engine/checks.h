@@ -12,16 +12,42 @@
 
 enum { CHECK_RACE = 1, CHECK_INIT = 2, CHECK_SYNC = 4 };
 
-typedef enum { NO_EVENT, ON_ACCESS, ON_FENCE, ON_BARRIER, ON_WARP_SYNC, ON_COMMIT, ON_COPY_WAIT,
-               ON_READ, ON_WRITE, ON_UPDATE, ON_USE, ON_ABSENT, ON_MEMBERS, ON_OVERRUN,
-               ON_HEAP } Event;
+typedef enum {
+  NO_EVENT,
+  ON_ACCESS,
+  ON_FENCE,
+  ON_BARRIER,
+  ON_WARP_SYNC,
+  ON_COMMIT,
+  ON_COPY_WAIT,
+  ON_READ,
+  ON_WRITE,
+  ON_UPDATE,
+  ON_USE,
+  ON_ABSENT,
+  ON_MEMBERS,
+  ON_OVERRUN,
+  ON_HEAP
+} Event;
 
 /* A site's traits. The lowest two bits are its strength. */
 enum { PLAIN, VOLATILE, BLOCK_SCOPE, DEVICE_SCOPE, STRENGTH = 3 };
 enum { ACQUIRES = 4, RELEASES = 8, TESTED = 16, USED = 32, ASYNCHRONOUS = 64, ALIGNED = 128 };
 
-typedef enum { UNORDERED, NARROW_SCOPE, UNFINISHED_COPY, UNFENCED_LOCK, UNFENCED_UNLOCK, UNWRITTEN,
-               ABSENT_LANE, NOT_A_MEMBER, MASKS_DIFFER, BARRIERS_DIFFER, OVERRUN, OUTSIDE_HEAP_BLOCK } Problem;
+typedef enum {
+  UNORDERED,
+  NARROW_SCOPE,
+  UNFINISHED_COPY,
+  UNFENCED_LOCK,
+  UNFENCED_UNLOCK,
+  UNWRITTEN,
+  ABSENT_LANE,
+  NOT_A_MEMBER,
+  MASKS_DIFFER,
+  BARRIERS_DIFFER,
+  OVERRUN,
+  OUTSIDE_HEAP_BLOCK
+} Problem;
 
 typedef struct {
   uint64_t block;
@@ -129,7 +155,7 @@ typedef struct Observer {
   struct Checker *checker;
   Worker *worker;
   uint64_t block;
-  uint32_t start, resumed; /* when the block began, and when it last got its turn */
+  uint32_t start, resumed;                /* when the block began, and when it last got its turn */
   uint32_t floor, warp_floors[MAX_WARPS]; /* the times of the last whole barriers */
   bool has_state, has_views;              /* whether any thread has left its first state */
   View common, barriers[BARRIERS];
@@ -183,7 +209,8 @@ static inline uint32_t space_in(uint64_t address) {
 static inline uint64_t generic_address(const Observer *o, const Site *site, uint32_t lane) {
   const Addresses *given = &o->worker->address;
   if (site->space != SHARED && site->space != LOCAL) return given->wide[lane];
-  return (uint64_t)(site->space == SHARED ? SHARED_WINDOW : LOCAL_WINDOW) << 32 | given->narrow[lane];
+  return (uint64_t)(site->space == SHARED ? SHARED_WINDOW : LOCAL_WINDOW) << 32 |
+         given->narrow[lane];
 }
 
 /* checks.c */
@@ -219,7 +246,8 @@ void sync_lanes(Observer *o, uint32_t warp, uint32_t mask, const uint32_t *membe
 void fence(Observer *o, const Site *site, uint32_t thread);
 void read_flag(Observer *o, const Site *site, uint32_t thread, uint64_t address);
 void write_flag(Observer *o, const Site *site, uint32_t thread, uint64_t address);
-void follow_lock(Observer *o, const Site *site, uint32_t thread, uint64_t address, uint64_t old, uint64_t new);
+void follow_lock(Observer *o, const Site *site, uint32_t thread, uint64_t address, uint64_t old,
+                 uint64_t new);
 
 /* race.c */
 void watch_access(Observer *o, uint32_t site, uint32_t warp, uint32_t mask);

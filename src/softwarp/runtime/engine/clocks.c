@@ -17,7 +17,8 @@ static Clock *new_clock(Observer *o, Clock contents) {
     struct Slab *slab = zeroed(o, 1, sizeof *slab);
     slab->next = checker->slabs;
     checker->slabs = slab;
-    for (int index = 1; index < SLAB_CLOCKS; index++) slab->clocks[index - 1].left = &slab->clocks[index];
+    for (int index = 1; index < SLAB_CLOCKS; index++)
+      slab->clocks[index - 1].left = &slab->clocks[index];
     checker->free_clocks = slab->clocks;
   }
   Clock *clock = checker->free_clocks;
@@ -53,7 +54,8 @@ static Clock *rebuilt(Observer *o, Clock *a, Clock *b, Clock *left, Clock *right
   Clock *same = b && b->left == left && b->right == right ? b
                 : a->left == left && a->right == right    ? a
                                                           : NULL;
-  if (!same) return new_clock(o, (Clock){.key = a->key, .bit = a->bit, .left = left, .right = right});
+  if (!same)
+    return new_clock(o, (Clock){.key = a->key, .bit = a->bit, .left = left, .right = right});
   left->references--, right->references--;
   return retain(same);
 }
@@ -71,7 +73,8 @@ static Clock *join(Observer *o, Clock *a, Clock *b) {
   }
   uint64_t bit = 1ull << (63 - __builtin_clzll(a->key ^ b->key));
   Clock *left = retain(a->key & bit ? b : a), *right = retain(a->key & bit ? a : b);
-  return new_clock(o, (Clock){.key = prefix(a->key, bit), .bit = bit, .left = left, .right = right});
+  return new_clock(o,
+                   (Clock){.key = prefix(a->key, bit), .bit = bit, .left = left, .right = right});
 }
 
 void merge(Observer *o, Clock **into, Clock *other) {

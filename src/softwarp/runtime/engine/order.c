@@ -15,7 +15,8 @@ uint32_t tick(Observer *o) {
 
 void start_turn(Observer *o) {
   Checker *checker = o->checker;
-  checker->turns = with_room(o, checker->turns, checker->turn_count, &checker->turn_room, sizeof(Turn));
+  checker->turns =
+      with_room(o, checker->turns, checker->turn_count, &checker->turn_room, sizeof(Turn));
   o->resumed = tick(o);
   checker->turns[checker->turn_count++] = (Turn){o->block, o->resumed};
 }
@@ -35,14 +36,17 @@ uint64_t block_at(const Observer *o, uint32_t time) {
 /* Views */
 
 static void merge_view(Observer *o, View *into, const View *other) {
-  for (int index = 0; index < VIEW_SIZE; index++) merge(o, &into->clocks[index], other->clocks[index]);
+  for (int index = 0; index < VIEW_SIZE; index++)
+    merge(o, &into->clocks[index], other->clocks[index]);
 }
 
 static void clear_view(Observer *o, View *view) {
   for (int index = 0; index < VIEW_SIZE; index++) forget(o, &view->clocks[index]);
 }
 
-static uint32_t thread_count(const Observer *o) { return (uint32_t)o->worker->own->kernel->threads; }
+static uint32_t thread_count(const Observer *o) {
+  return (uint32_t)o->worker->own->kernel->threads;
+}
 
 static uint32_t lanes_of(const Observer *o, uint32_t warp) {
   uint32_t left = thread_count(o) - warp * LANES;
@@ -59,7 +63,8 @@ void reset_order(Observer *o) {
   o->start = o->floor = o->resumed;
   o->copy_count = o->passed = 0;
   if (!o->has_state) return;
-  for (uint32_t thread = 0; thread < thread_count(o); thread++) clear_view(o, &o->threads[thread].view);
+  for (uint32_t thread = 0; thread < thread_count(o); thread++)
+    clear_view(o, &o->threads[thread].view);
   memset(o->threads, 0, thread_count(o) * sizeof(Thread));
   for (int barrier = 0; barrier < BARRIERS; barrier++) clear_view(o, &o->barriers[barrier]);
   clear_view(o, &o->common);
@@ -84,7 +89,6 @@ void pass_barrier(Observer *o) {
 static void collect(Observer *o, View *into, uint32_t warp, uint32_t lanes) {
   EACH_LANE(lane, lanes) merge_view(o, into, &o->threads[warp * LANES + lane].view);
 }
-
 
 static void spread(Observer *o, const View *view, uint32_t warp, uint32_t lanes) {
   EACH_LANE(lane, lanes) merge_view(o, &changed(o, warp * LANES + lane)->view, view);
@@ -148,7 +152,8 @@ static void merge_part(Observer *o, Clock **into, const Thread *thread, int part
 static Clock *snapshot(Observer *o, uint32_t thread) {
   Clock *clock = NULL;
   uint32_t warp = thread / LANES;
-  if (o->floor > o->start) advance(o, &o->common.clocks[KNOWN], key_of(o->block, BLOCK_KEY), o->floor);
+  if (o->floor > o->start)
+    advance(o, &o->common.clocks[KNOWN], key_of(o->block, BLOCK_KEY), o->floor);
   merge_part(o, &clock, &o->threads[thread], KNOWN);
   if (o->warp_floors[warp] > o->floor)
     advance(o, &clock, key_of(o->block, WARP_KEYS + warp), o->warp_floors[warp]);
@@ -161,7 +166,8 @@ static void note_acquire(Observer *o, Holder *holder, int scope) {
 }
 
 static void note_release(Observer *o, Holder *holder, int scope) {
-  if (scope == IN_DEVICE || holder->unreleased.first.block == o->block) holder->unreleased.count = 0;
+  if (scope == IN_DEVICE || holder->unreleased.first.block == o->block)
+    holder->unreleased.count = 0;
 }
 
 void fence(Observer *o, const Site *site, uint32_t number) {
@@ -172,7 +178,8 @@ void fence(Observer *o, const Site *site, uint32_t number) {
   }
   if (!(site->traits & RELEASES)) return;
   Clock *clock = snapshot(o, number);
-  for (int scope = 0; scope <= scope_of(site); scope++) merge(o, &thread->view.clocks[FENCED + scope], clock);
+  for (int scope = 0; scope <= scope_of(site); scope++)
+    merge(o, &thread->view.clocks[FENCED + scope], clock);
   forget(o, &clock);
   note_release(o, &thread->holder, scope_of(site));
 }
@@ -207,7 +214,9 @@ static Flag *make_flag(Observer *o, Flags *flags, uint64_t address) {
   return flag;
 }
 
-static Flags *flags_in(Observer *o, int scope) { return scope == IN_BLOCK ? &o->flags : &o->checker->flags; }
+static Flags *flags_in(Observer *o, int scope) {
+  return scope == IN_BLOCK ? &o->flags : &o->checker->flags;
+}
 
 /* The widest scope in which an access can meet another. */
 static int reach_of(const Site *site, uint64_t address) {
@@ -248,10 +257,11 @@ void write_flag(Observer *o, const Site *site, uint32_t number, uint64_t address
 /* Locks
  *
  * The order alone would miss a lock whose first holder lacks the fence after taking it, or whose
- * last lacks the one before giving it back. A lock is a word that a thread changes from zero with an
- * exchange whose result it tests, and later changes back. */
+ * last lacks the one before giving it back. A lock is a word that a thread changes from zero with
+ * an exchange whose result it tests, and later changes back. */
 
-void follow_lock(Observer *o, const Site *site, uint32_t number, uint64_t address, uint64_t old, uint64_t new) {
+void follow_lock(Observer *o, const Site *site, uint32_t number, uint64_t address, uint64_t old,
+                 uint64_t new) {
   Holder *holder = &o->threads[number].holder;
   Flags *flags = flags_in(o, space_in(address) == SHARED ? IN_BLOCK : IN_DEVICE);
   if (holder->lock == address && !new) {

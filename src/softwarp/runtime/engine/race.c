@@ -20,7 +20,9 @@ static uint32_t thread_in(Record record) { return record & THREAD_BITS; }
 /* Shadow memory. A plane is made when first written, with room for idle lanes at both ends. */
 
 static size_t cell_count(const Shadow *shadow) { return (shadow->size >> shadow->shift) + 1; }
-static size_t plane_bytes(const Shadow *shadow) { return (cell_count(shadow) + 2 * LANES) * sizeof(Record); }
+static size_t plane_bytes(const Shadow *shadow) {
+  return (cell_count(shadow) + 2 * LANES) * sizeof(Record);
+}
 
 static Record *new_plane(Observer *o, const Shadow *shadow) {
   size_t bytes = plane_bytes(shadow);
@@ -97,8 +99,9 @@ typedef struct {
 INLINE Floors floors_for(const Access *a, const Shadow *shadow) {
   const Observer *o = a->o;
   bool shared = shadow == &o->shared;
-  return (Floors){(uint64_t)(shared ? o->start : o->resumed) << 32, shared ? (uint64_t)o->start << 32 : 1,
-                  (uint64_t)o->floor << 32, (uint64_t)o->warp_floors[a->warp] << 32};
+  return (Floors){(uint64_t)(shared ? o->start : o->resumed) << 32,
+                  shared ? (uint64_t)o->start << 32 : 1, (uint64_t)o->floor << 32,
+                  (uint64_t)o->warp_floors[a->warp] << 32};
 }
 
 /* Whether `record` is nothing, or comes before `mine` and needs no special care. */
@@ -106,14 +109,16 @@ INLINE uint64_t is_settled(Floors floors, Record record, Record mine) {
   uint64_t differences = record ^ mine;
   uint64_t before = (record < floors.floor) | ((differences & THREAD_BITS) == 0) |
                     (((differences & WARP_BITS) == 0) & (record < floors.warp_floor));
-  return (record < floors.oldest) | ((record >= floors.start) & before & ((record & IN_FLIGHT) == 0));
+  return (record < floors.oldest) |
+         ((record >= floors.start) & before & ((record & IN_FLIGHT) == 0));
 }
 
 /* How much a record is worth keeping: more the further its thread is from mine. */
 INLINE uint64_t worth(Floors floors, Record record, Record mine) {
   uint64_t distance = 1 + (((record ^ mine) & WARP_BITS) != 0) + 2 * (record < floors.start);
   uint64_t danger = 8 * ((record & STRONG) == 0) + 16 * ((record & (WRITES | REPEATED)) == WRITES);
-  return record < floors.oldest ? 0 : danger + (is_settled(floors, record, mine) ? 0 : distance + 32);
+  return record < floors.oldest ? 0
+                                : danger + (is_settled(floors, record, mine) ? 0 : distance + 32);
 }
 
 /* Lane by lane */
@@ -141,7 +146,8 @@ static bool is_ordered(const Visit *v, Record record) {
   if (block == o->block && is_settled(whole, record, v->mine)) return true;
   bool trusts = v->mine & STRONG && !(me->holder.previous.end && v->a->site->kind == STORE);
   for (int part = KNOWN; o->has_state && part < (trusts ? FENCED : SEEN); part++)
-    if (covers(me->view.clocks[part], block, thread, time) || covers(o->common.clocks[part], block, thread, time))
+    if (covers(me->view.clocks[part], block, thread, time) ||
+        covers(o->common.clocks[part], block, thread, time))
       return true;
   return false;
 }
@@ -161,14 +167,16 @@ static bool are_morally_strong(const Visit *v, Record record) {
   bool stores_data = (strength_of(mine) == VOLATILE && mine->kind == STORE) ||
                      (strength_of(other) == VOLATILE && other->kind == STORE);
   if (!stores_data || is_tested(v, v->mine)) return true;
-  return is_tested(v, v->cell[LAST_WRITE]) || is_tested(v, v->cell[LAST_READ]) || is_tested(v, v->cell[SPARE]);
+  return is_tested(v, v->cell[LAST_WRITE]) || is_tested(v, v->cell[LAST_READ]) ||
+         is_tested(v, v->cell[SPARE]);
 }
 
 /* A strong write precedes what follows a strong read of it. */
 static bool was_observed(const Visit *v, Record write) {
   for (int index = LAST_READ; write & STRONG && index < PLANES; index++) {
     Record read = v->cell[index];
-    if (is_tested(v, read) && !(read & WRITES) && time_in(read) > time_in(write) && is_ordered(v, read))
+    if (is_tested(v, read) && !(read & WRITES) && time_in(read) > time_in(write) &&
+        is_ordered(v, read))
       return true;
   }
   return false;
@@ -182,7 +190,8 @@ static const uint8_t *operand(const Access *a, uint32_t row, uint32_t lane) {
 static bool repeats_value(const Visit *v) {
   const Access *a = v->a;
   uint32_t lane = thread_in(v->mine) % LANES, size = a->site->size, earlier = LANES;
-  if (a->site->kind != STORE || site_at(a->o, site_in(v->cell[LAST_WRITE]))->kind != STORE) return false;
+  if (a->site->kind != STORE || site_at(a->o, site_in(v->cell[LAST_WRITE]))->kind != STORE)
+    return false;
   EACH_LANE(other, a->mask & ((1u << lane) - 1))
     if (generic_address(a->o, a->site, other) == v->address) earlier = other;
   for (uint32_t member = 0; member < a->site->count; member++) {
@@ -229,10 +238,14 @@ static Record examine(const Visit *v, int index) {
     return is_weaker ? record : 0;
   }
   if (!conflicts) return record;
-  if (record & WRITES && (index == LAST_WRITE || record & REPEATED) && repeats_value(v)) return record | REPEATED;
+  if (record & WRITES && (index == LAST_WRITE || record & REPEATED) && repeats_value(v))
+    return record | REPEATED;
   bool narrow = record & mine & STRONG && strength_of(site) != VOLATILE &&
                 strength_of(site_at(v->a->o, site_in(record))) != VOLATILE;
-  note(v->a->o, conflict(v, record, record & IN_FLIGHT ? UNFINISHED_COPY : narrow ? NARROW_SCOPE : UNORDERED));
+  note(v->a->o, conflict(v, record,
+                         record & IN_FLIGHT ? UNFINISHED_COPY
+                         : narrow           ? NARROW_SCOPE
+                                            : UNORDERED));
   return 0;
 }
 
@@ -240,12 +253,14 @@ static void visit_slowly(Visit *v, Shadow *shadow, size_t cell) {
   Observer *o = v->a->o;
   int slot = v->mine & WRITES ? LAST_WRITE : LAST_READ;
   Record kept[PLANES];
-  for (int index = 0; index < PLANES; index++) v->cell[index] = shadow->planes[index] ? shadow->planes[index][cell] : 0;
+  for (int index = 0; index < PLANES; index++)
+    v->cell[index] = shadow->planes[index] ? shadow->planes[index][cell] : 0;
   for (int index = 0; index < PLANES; index++) kept[index] = examine(v, index);
   Record spare = slot == LAST_WRITE ? kept[SPARE] : v->cell[SPARE];
   if (worth(v->floors, kept[slot], v->mine) > worth(v->floors, spare, v->mine)) spare = kept[slot];
   if (spare != v->cell[SPARE]) plane_of(o, shadow, SPARE)[cell] = spare;
-  if (slot == LAST_WRITE && !kept[LAST_READ] && v->cell[LAST_READ]) shadow->planes[LAST_READ][cell] = 0;
+  if (slot == LAST_WRITE && !kept[LAST_READ] && v->cell[LAST_READ])
+    shadow->planes[LAST_READ][cell] = 0;
   plane_of(o, shadow, slot)[cell] = v->mine;
 }
 
@@ -253,21 +268,28 @@ INLINE Record record_at(const Shadow *shadow, int index, size_t cell) {
   return shadow->planes[index] ? shadow->planes[index][cell] : 0;
 }
 
+/* One more of a block's reductions at one site needs only to leave another thread on record. */
+INLINE bool reduce_again(const Access *a, Floors floors, Record mine, Shadow *shadow, size_t cell) {
+  Record write = record_at(shadow, LAST_WRITE, cell), spare = record_at(shadow, SPARE, cell);
+  if (a->site->kind != ATOMIC || a->site->traits & USED) return false;
+  if (site_in(write) != a->number || write < floors.start) return false;
+  if (!is_settled(floors, record_at(shadow, LAST_READ, cell), mine)) return false;
+  bool is_alike = site_in(spare) == a->number;
+  bool is_replaceable = spare < floors.oldest || (is_alike && spare >= floors.start) ||
+                        (shadow == &a->o->shared && spare < floors.floor && !(spare & IN_FLIGHT));
+  if (!is_replaceable && !(is_alike && strength_of(a->site) == DEVICE_SCOPE)) return false;
+  if (is_replaceable && thread_in(write) != thread_in(mine))
+    plane_of(a->o, shadow, SPARE)[cell] = write;
+  shadow->planes[LAST_WRITE][cell] = mine;
+  return true;
+}
+
 /* The common cases of one cell. Returns whether it was one of them. */
-INLINE bool visit_quickly(const Access *a, Floors floors, Record mine, Shadow *shadow, size_t cell) {
+INLINE bool visit_quickly(const Access *a, Floors floors, Record mine, Shadow *shadow,
+                          size_t cell) {
   Record write = record_at(shadow, LAST_WRITE, cell), read = record_at(shadow, LAST_READ, cell);
   Record spare = record_at(shadow, SPARE, cell);
-  if (mine & STRONG) { /* one more of a block's reductions at one site */
-    bool again = a->site->kind == ATOMIC && !(a->site->traits & USED) && site_in(write) == a->number &&
-                 write >= floors.start && is_settled(floors, read, mine) &&
-                 (site_in(spare) == a->number || (spare < floors.floor && is_settled(floors, spare, mine)));
-    if (!again || (spare < floors.start && spare >= floors.oldest && strength_of(a->site) == BLOCK_SCOPE)) return false;
-    bool is_stale = spare < floors.oldest || (spare >= floors.start && spare < floors.floor && shadow == &a->o->shared);
-    if (thread_in(write) != thread_in(mine) && (is_stale || (spare >= floors.start && site_in(spare) == a->number)))
-      plane_of(a->o, shadow, SPARE)[cell] = write;
-    shadow->planes[LAST_WRITE][cell] = mine;
-    return true;
-  }
+  if (mine & STRONG) return reduce_again(a, floors, mine, shadow, cell);
   if (!is_settled(floors, write, mine)) return false;
   if (mine & WRITES) {
     if (!is_settled(floors, read, mine) || !is_settled(floors, spare, mine)) return false;
@@ -277,14 +299,16 @@ INLINE bool visit_quickly(const Access *a, Floors floors, Record mine, Shadow *s
   if (spare & WRITES && !is_settled(floors, spare, mine)) return false;
   if (!is_settled(floors, read, mine)) {
     if (a->o->has_state) return false;
-    if (worth(floors, read, mine) > worth(floors, spare, mine)) plane_of(a->o, shadow, SPARE)[cell] = read;
+    if (worth(floors, read, mine) > worth(floors, spare, mine))
+      plane_of(a->o, shadow, SPARE)[cell] = read;
   }
   plane_of(a->o, shadow, LAST_READ)[cell] = mine;
   return true;
 }
 
 static uint8_t *memory_at(const Observer *o, uint64_t address) {
-  return space_in(address) == SHARED ? o->worker->own->shared + (uint32_t)address : (uint8_t *)address;
+  return space_in(address) == SHARED ? o->worker->own->shared + (uint32_t)address
+                                     : (uint8_t *)address;
 }
 
 INLINE void visit_cells(const Access *a, uint32_t lane, uint64_t address, Shadow *shadow) {
@@ -326,7 +350,8 @@ static void visit_strong(const Access *a, uint32_t lane, uint64_t address, Shado
   if (site->kind == LOAD) tick(o); /* so that it is plainly later than the write that it reads */
   visit_cells(a, lane, address, shadow);
   if (site->kind == LOAD) return;
-  if (o->has_state || o->checker->flags.count || site->traits & RELEASES) write_flag(o, site, thread, address);
+  if (o->has_state || o->checker->flags.count || site->traits & RELEASES)
+    write_flag(o, site, thread, address);
   bool holds = o->threads[thread].holder.lock == address;
   if (site->kind == STORE ? holds : site->operation < 2 && (holds || site->traits & TESTED))
     predict_exchange(a, lane, address);
@@ -337,12 +362,36 @@ static void visit_strong(const Access *a, uint32_t lane, uint64_t address, Shado
 INLINE uint32_t unsettled_lanes(Floors floors, const Record *records, Record mine, uint64_t marks) {
   uint64_t lanes = 0;
   for (uint64_t lane = 0; lane < LANES; lane++)
-    lanes |= ((is_settled(floors, records[lane], mine + lane) ^ 1) & ((records[lane] & marks) == marks)) << lane;
+    lanes |=
+        ((is_settled(floors, records[lane], mine + lane) ^ 1) & ((records[lane] & marks) == marks))
+        << lane;
   return (uint32_t)lanes;
 }
 
-INLINE void keep_readers(Floors floors, const Record *restrict reads, Record *restrict spares, Record mine,
-                         uint64_t mask) {
+/* A cheaper and stricter `is_settled`, of all planes at once. Nearly every access passes it. */
+INLINE bool all_settled(Floors floors, Record *const *planes, int64_t cell, Record mine,
+                        uint64_t mask) {
+  static const Record none[LANES];
+  const Record *records[PLANES];
+  for (int index = 0; index < PLANES; index++)
+    records[index] = planes[index] ? planes[index] + cell : none;
+  uint64_t doubts = 0, foreign = floors.start - floors.oldest;
+  for (uint64_t lane = 0; lane < LANES; lane++) {
+    uint64_t doubt = 0;
+#pragma GCC unroll 3
+    for (int index = 0; index < PLANES; index++) {
+      Record record = records[index][lane];
+      uint64_t others = (record ^ (mine + lane)) & THREAD_BITS;
+      doubt |= (record >= floors.floor ? others : 0) |
+               (record - floors.oldest < foreign ? 1 : record & IN_FLIGHT);
+    }
+    doubts |= doubt & -(mask >> lane & 1);
+  }
+  return !doubts;
+}
+
+INLINE void keep_readers(Floors floors, const Record *restrict reads, Record *restrict spares,
+                         Record mine, uint64_t mask) {
   for (uint64_t lane = 0; lane < LANES; lane++) {
     Record read = reads[lane], spare = spares[lane];
     uint64_t better = worth(floors, read, mine + lane) > worth(floors, spare, mine + lane);
@@ -350,25 +399,39 @@ INLINE void keep_readers(Floors floors, const Record *restrict reads, Record *re
   }
 }
 
-/* Lane 0 would have `cell`. Returns the lanes that are done with. */
-INLINE uint32_t visit_run(const Access *a, Shadow *shadow, int64_t cell, uint32_t mask) {
-  Floors floors = floors_for(a, shadow);
+/* The lanes for which the floors are enough. */
+INLINE uint32_t settle_lanes(const Access *a, Floors floors, Shadow *shadow, int64_t cell,
+                             uint32_t mask) {
   Record mine = a->record, *const *planes = shadow->planes;
   bool writes = mine & WRITES;
   if (planes[LAST_WRITE]) mask &= ~unsettled_lanes(floors, planes[LAST_WRITE] + cell, mine, 0);
-  if (planes[SPARE]) mask &= ~unsettled_lanes(floors, planes[SPARE] + cell, mine, writes ? 0 : WRITES);
-  uint32_t others = planes[LAST_READ] ? mask & unsettled_lanes(floors, planes[LAST_READ] + cell, mine, 0) : 0;
-  if (writes || a->o->has_state) mask &= ~others;
-  else if (others) keep_readers(floors, planes[LAST_READ] + cell, plane_of(a->o, shadow, SPARE) + cell, mine, others);
-  Record *records = plane_of(a->o, shadow, writes ? LAST_WRITE : LAST_READ) + cell;
-  for (uint64_t lane = 0; lane < LANES; lane++)
-    if ((uint64_t)mask >> lane & 1) records[lane] = mine + lane;
+  if (planes[SPARE])
+    mask &= ~unsettled_lanes(floors, planes[SPARE] + cell, mine, writes ? 0 : WRITES);
+  uint32_t others =
+      planes[LAST_READ] ? mask & unsettled_lanes(floors, planes[LAST_READ] + cell, mine, 0) : 0;
+  if (writes || a->o->has_state) return mask & ~others;
+  if (others)
+    keep_readers(floors, planes[LAST_READ] + cell, plane_of(a->o, shadow, SPARE) + cell, mine,
+                 others);
+  return mask;
+}
+
+/* Lane 0 would have `cell`. Returns the lanes that are done with. */
+INLINE uint32_t visit_run(const Access *a, Shadow *shadow, int64_t cell, uint32_t mask) {
+  Floors floors = floors_for(a, shadow);
+  Record mine = a->record;
+  if (!all_settled(floors, shadow->planes, cell, mine, mask))
+    mask = settle_lanes(a, floors, shadow, cell, mask);
+  Record *records = plane_of(a->o, shadow, mine & WRITES ? LAST_WRITE : LAST_READ) + cell;
+  for (uint64_t lane = 0; lane < LANES; lane++) /* a later load can be served from a whole store */
+    records[lane] ^= (records[lane] ^ (mine + lane)) & -((uint64_t)mask >> lane & 1);
   return mask;
 }
 
 INLINE uint32_t lanes_in_line(const uint64_t *addresses, uint64_t base, uint64_t shift) {
   uint64_t lanes = 0;
-  for (uint64_t lane = 0; lane < LANES; lane++) lanes |= (uint64_t)(addresses[lane] == base + (lane << shift)) << lane;
+  for (uint64_t lane = 0; lane < LANES; lane++)
+    lanes |= (uint64_t)(addresses[lane] == base + (lane << shift)) << lane;
   return (uint32_t)lanes;
 }
 
@@ -402,7 +465,8 @@ FOR_EACH_CPU static void visit_lanes(const Access *a) {
   uint64_t widened[LANES], before[2] = {0};
   const uint64_t *addresses = o->worker->address.wide;
   if (a->site->space == SHARED) {
-    for (int lane = 0; lane < LANES; lane++) widened[lane] = (uint64_t)SHARED_WINDOW << 32 | o->worker->address.narrow[lane];
+    for (int lane = 0; lane < LANES; lane++)
+      widened[lane] = (uint64_t)SHARED_WINDOW << 32 | o->worker->address.narrow[lane];
     addresses = widened;
   }
   /* Of lanes that read one place and know the same, two are as good as all. */
@@ -413,7 +477,8 @@ FOR_EACH_CPU static void visit_lanes(const Access *a) {
     before[1] = before[0], before[0] = address;
     Shadow *shadow = shadow_of(a, address);
     if (!shadow) continue;
-    if (a->record & STRONG && (o->has_state || a->site->traits & ~STRENGTH || a->site->kind != ATOMIC || o->checker->flags.count))
+    if (a->record & STRONG && (o->has_state || a->site->traits & ~STRENGTH ||
+                               a->site->kind != ATOMIC || o->checker->flags.count))
       visit_strong(a, lane, address, shadow);
     else visit_cells(a, lane, address, shadow);
   }
@@ -439,8 +504,10 @@ static void land(Observer *o, const Copy *copy, uint32_t lane) {
   for (size_t end = cell + (site->size * site->count >> shadow->shift); cell < end; cell++)
     for (int index = 0; index < PLANES; index++) {
       Record record = record_at(shadow, index, cell);
-      if (record & IN_FLIGHT && site_in(record) == copy->site && thread_in(record) == copy->warp * LANES + lane)
-        shadow->planes[index][cell] = (uint64_t)o->checker->now << 32 | ((uint32_t)record & ~IN_FLIGHT);
+      if (record & IN_FLIGHT && site_in(record) == copy->site &&
+          thread_in(record) == copy->warp * LANES + lane)
+        shadow->planes[index][cell] =
+            (uint64_t)o->checker->now << 32 | ((uint32_t)record & ~IN_FLIGHT);
     }
 }
 
@@ -449,7 +516,9 @@ void finish_copies(Observer *o, uint32_t warp, uint32_t mask, uint32_t pending) 
   size_t kept = 0;
   for (Copy *copy = o->copies; copy < o->copies + o->copy_count; copy++) {
     EACH_LANE(lane, copy->warp == warp ? copy->mask & mask : 0) {
-      if (pending != UINT32_MAX && o->threads[warp * LANES + lane].committed - copy->groups[lane] <= pending) continue;
+      if (pending != UINT32_MAX &&
+          o->threads[warp * LANES + lane].committed - copy->groups[lane] <= pending)
+        continue;
       land(o, copy, lane);
       copy->mask &= ~(1u << lane);
     }

@@ -18,14 +18,16 @@ void reset_written(Observer *o) {
 }
 
 /* The states of an access's bytes. There are none if all count as written, or if it will fault. */
-INLINE uint8_t *states_of(Observer *o, uint32_t site, uint32_t thread, uint64_t address, uint32_t size) {
+INLINE uint8_t *states_of(Observer *o, uint32_t site, uint32_t thread, uint64_t address,
+                          uint32_t size) {
   uint64_t offset = (uint32_t)address, local_size = o->worker->own->kernel->local_size;
   if (space_in(address) == GLOBAL) {
     const Range *range = range_of(o, site, address, size);
     return range && range->states ? range->states + (address - range->start) : NULL;
   }
   if (!o->shared_states) return NULL;
-  if (space_in(address) == SHARED) return offset + size <= o->worker->shared_size ? o->shared_states + offset : NULL;
+  if (space_in(address) == SHARED)
+    return offset + size <= o->worker->shared_size ? o->shared_states + offset : NULL;
   if (offset + size > local_size) return NULL;
   if (offset + size > o->local_reach) o->local_reach = (uint32_t)offset + size;
   return o->local_states + thread * local_size + offset;
@@ -63,7 +65,11 @@ static uint32_t new_ticket(Observer *o, Origin origin, uint32_t members) {
 static Finding use_of(const Observer *o, uint32_t ticket, uint32_t site, uint32_t thread) {
   const Origin *origin = &o->origins[ticket >> ORIGIN_SHIFT];
   Problem problem = site_at(o, origin->site)->event == ON_ABSENT ? ABSENT_LANE : UNWRITTEN;
-  return (Finding){{o->block, origin->site, origin->thread}, {o->block, site, thread}, origin->address, 1, problem};
+  return (Finding){{o->block, origin->site, origin->thread},
+                   {o->block, site, thread},
+                   origin->address,
+                   1,
+                   problem};
 }
 
 static uint32_t read_lane(Observer *o, const Site *site, Origin origin, const uint8_t *states) {
@@ -82,17 +88,20 @@ static void write_lane(Observer *o, const Site *site, Origin at, uint8_t *states
     if (ticket) {
       Finding use = use_of(o, ticket, at.site, at.thread);
       uint32_t space = space_in(at.address);
-      if (space == GLOBAL || (space == SHARED && use.problem == ABSENT_LANE)) note(o, use), ticket = 0;
+      if (space == GLOBAL || (space == SHARED && use.problem == ABSENT_LANE))
+        note(o, use), ticket = 0;
     }
     if (!states || *states == NOT_ALLOCATED) continue;
     set_states(states + member * site->size, ticket ? NEVER_WRITTEN : WRITTEN, site->size);
-    if (ticket && space_in(at.address) == SHARED && (uint32_t)at.address < o->worker->shared_written)
+    if (ticket && space_in(at.address) == SHARED &&
+        (uint32_t)at.address < o->worker->shared_written)
       o->worker->shared_written = (uint32_t)at.address;
   }
 }
 
 /* Whether the lanes lie close together, hold defined values, and touch only written bytes. */
-FOR_EACH_CPU static bool is_routine(Observer *o, const Site *site, uint32_t number, uint32_t warp, uint32_t mask) {
+FOR_EACH_CPU static bool is_routine(Observer *o, const Site *site, uint32_t number, uint32_t warp,
+                                    uint32_t mask) {
   uint32_t size = site->size * site->count, first = first_lane(mask), wrong = 0;
   uint32_t span = (LANES - (uint32_t)__builtin_clz(mask) - first) * size;
   uint64_t start = generic_address(o, site, first);
@@ -102,10 +111,12 @@ FOR_EACH_CPU static bool is_routine(Observer *o, const Site *site, uint32_t numb
     for (uint32_t lane = 0; lane < LANES; lane++)
       wrong |= (uint32_t)(given->narrow[lane] - (uint32_t)start > span - size) << lane;
   } else {
-    for (uint32_t lane = 0; lane < LANES; lane++) wrong |= (uint32_t)(given->wide[lane] - start > span - size) << lane;
+    for (uint32_t lane = 0; lane < LANES; lane++)
+      wrong |= (uint32_t)(given->wide[lane] - start > span - size) << lane;
   }
   for (uint32_t member = 0; site->traits & USED && member < site->count; member++)
-    for (uint32_t lane = 0; lane < LANES; lane++) wrong |= (uint32_t)(o->worker->data[member].u32[lane] != 0) << lane;
+    for (uint32_t lane = 0; lane < LANES; lane++)
+      wrong |= (uint32_t)(o->worker->data[member].u32[lane] != 0) << lane;
   if (wrong & mask) return false;
   const uint8_t *states = states_of(o, number, warp * LANES, start, span);
   if (!states) return space_in(start) == GLOBAL && range_of(o, number, start, span);
@@ -143,5 +154,6 @@ void watch_uses(Observer *o, uint32_t site, uint32_t warp, uint32_t mask) {
 void watch_absent_lanes(Observer *o, uint32_t site, uint32_t warp, uint32_t mask) {
   uint32_t *row = o->worker->data[0].u32;
   for (uint32_t lane = 0; lane < LANES; lane++)
-    row[lane] = mask >> lane & 1 ? new_ticket(o, (Origin){row[lane], site, warp * LANES + lane}, WHOLE) : 0;
+    row[lane] =
+        mask >> lane & 1 ? new_ticket(o, (Origin){row[lane], site, warp * LANES + lane}, WHOLE) : 0;
 }
