@@ -172,9 +172,9 @@ static void errors(void) {
     FAILS(INVALID_NULL_HANDLE, olWaitEvents(queue, &(ol_event_handle_t){}, 1));
     FAILS(INVALID_QUEUE, olSyncQueue((ol_queue_handle_t)gpu));
     FAILS(INVALID_EVENT, olSyncEvent((ol_event_handle_t)buffer));
-    FAILS(NOT_FOUND, olMemFree(data + 1));
+    FAILS(INVALID_ARGUMENT, olMemFree(data + 1));
     OK(olMemFree(data));
-    FAILS(NOT_FOUND, olMemFree(data));
+    FAILS(INVALID_ARGUMENT, olMemFree(data));
     OK(olDestroyProgram(program));
     FAILS(INVALID_VALUE, olLaunchKernel(queue, gpu, sum, &data, 8, &one_group));
     OK(olDestroyQueue(queue));

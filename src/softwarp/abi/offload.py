@@ -233,7 +233,8 @@ def olMemFree(address: Pointer) -> None:
     record = _allocations.pop(address, None)
     if record is None:
         raise OffloadError(
-            Code.NOT_FOUND, f"{address:#x} was not returned by olMemAlloc, or is already free"
+            Code.INVALID_ARGUMENT,
+            f"{address:#x} was not returned by olMemAlloc, or is already free",
         )
     ADDRESS_SPACE.free(record[0])
 
