@@ -47,7 +47,6 @@ class Case:
     linear: bool = False
     normalized: bool = False
     as_float: bool = False  # whether integers are scaled to [0, 1] or [-1, 1]
-    srgb: bool = False
     border: tuple = (0.0, 0.0, 0.0, 0.0)
     linear_levels: bool = False
     bias: float = 0.0

@@ -41,6 +41,17 @@ def expected(case):
     return results if gives_floats(case) else results.astype(np.int64).astype(np.uint32)
 
 
+def check(case, found):
+    wanted = expected(case)
+    if not gives_floats(case):
+        np.testing.assert_array_equal(found, wanted)
+        return
+    exact = not (case.linear or case.linear_levels or case.as_float)
+    scale = 1 if case.as_float else 128
+    tolerance = 0 if exact else scale * 2**-21
+    np.testing.assert_allclose(found.view(np.float32), wanted, rtol=0, atol=tolerance)
+
+
 def texel(case, level, index):
     """`index` has None for an axis on which the border is read."""
     if None in index:

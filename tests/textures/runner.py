@@ -1,13 +1,12 @@
 """Runs a case through the CUDA driver API, on whichever library answers.
 
-On a real GPU, `PYTHONPATH=tests python -m textures.runner tests/textures/gpu.npz` records them all.
+On a real GPU, `PYTHONPATH=tests python -m textures.runner` prints where it and the model differ.
 """
-
-import sys
 
 import numpy as np
 from cuda.bindings import driver as cu
 
+from textures import model
 from textures.cases import CASES, GEOMETRIES, MODES, OPERANDS
 
 _KERNEL = """
@@ -39,7 +38,7 @@ _KERNEL = """
 _FORMATS = {"uint8": 1, "uint16": 2, "uint32": 3, "int8": 8, "int16": 9, "int32": 10}
 _FORMATS |= {"float16": 16, "float32": 32}
 _LAYERED, _SURFACE, _CUBEMAP, _GATHER = 1, 2, 4, 8
-_AS_INTEGER, _NORMALIZED, _SRGB = 1, 2, 16
+_AS_INTEGER, _NORMALIZED = 1, 2
 
 
 def ptx(case):
@@ -122,9 +121,7 @@ def _sampler(case):
     sampler.mipmapLevelBias = case.bias
     sampler.minMipmapLevelClamp, sampler.maxMipmapLevelClamp = case.level_range
     sampler.borderColor = list(case.border)
-    sampler.flags = (
-        _AS_INTEGER * (not case.as_float) | _NORMALIZED * case.normalized | _SRGB * case.srgb
-    )
+    sampler.flags = _AS_INTEGER * (not case.as_float) | _NORMALIZED * case.normalized
     return sampler
 
 
@@ -154,19 +151,15 @@ def run(case):
     return results
 
 
-def record(path):
+def compare():
     ok(cu.cuInit(0))
     ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
-    name = ok(cu.cuDeviceGetName(64, 0)).partition(b"\0")[0].decode()
-    answers = [run(case).tobytes() for case in CASES.values()]
-    np.savez_compressed(
-        path,
-        source=f"{name}, CUDA driver API {ok(cu.cuDriverGetVersion())}",
-        names=np.array(list(CASES), "S"),
-        ends=np.cumsum([len(answer) for answer in answers]),
-        answers=np.frombuffer(b"".join(answers), np.uint8),
-    )
+    for case in CASES.values():
+        try:
+            model.check(case, run(case))
+        except AssertionError as difference:
+            print(case.name, difference)
 
 
 if __name__ == "__main__":
-    record(sys.argv[1])
+    compare()

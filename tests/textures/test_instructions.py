@@ -2,24 +2,12 @@
 
 import subprocess
 
-import numpy as np
 import pytest
 from driver.calls import context  # noqa: F401
 from outside import need
 
 from textures import model, runner
 from textures.cases import CASES
-
-
-def check(case, found):
-    wanted = model.expected(case)
-    if not model.gives_floats(case):
-        np.testing.assert_array_equal(found, wanted)
-        return
-    exact = not (case.linear or case.linear_levels or case.as_float)
-    scale = 1 if case.as_float else 128
-    tolerance = 0 if exact else scale * 2**-21
-    np.testing.assert_allclose(found.view(np.float32), wanted, rtol=0, atol=tolerance)
 
 
 def test_the_cases_are_legal_ptx(tmp_path):
@@ -35,4 +23,4 @@ def test_the_cases_are_legal_ptx(tmp_path):
 @pytest.mark.usefixtures("context")
 @pytest.mark.parametrize("name", CASES)
 def test_softwarp_agrees_with_the_model(name):
-    check(CASES[name], runner.run(CASES[name]))
+    model.check(CASES[name], runner.run(CASES[name]))
