@@ -94,3 +94,21 @@ def test_compiles_for_arm():
     for name in program.kernels:
         code = cpu.compile_kernel(program.lift(name), name, cpu.Options((64, 1, 1), "aarch64")).code
         assert int.from_bytes(code[18:20], "little") == 183  # the ELF header's EM_AARCH64
+
+
+@pytest.mark.parametrize("checks", [(), pytest.param("all", marks=pytest.mark.software_only)])
+def test_groups_of_two_warps_leave_shared_variables_alone(checks, tmp_path):
+    source = """#include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    namespace cg = cooperative_groups;
+    KERNEL pairs(int *out) {
+      __shared__ volatile int own[128];
+      own[threadIdx.x] = 10000 * threadIdx.x;
+      auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+      int sum = cg::reduce(tile, (int)threadIdx.x, cg::plus<int>());
+      out[blockIdx.x * 128 + threadIdx.x] = own[threadIdx.x] + sum;
+    }"""
+    out = np.zeros((3, 128), np.int32)
+    load(tmp_path, source, checks=checks).kernel("pairs").launch(out, grid=3, block=128)
+    sums = np.arange(128).reshape(2, 64).sum(1).repeat(64)
+    assert (out == 10000 * np.arange(128) + sums).all()

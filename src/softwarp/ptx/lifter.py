@@ -19,7 +19,7 @@ from softwarp.ir.model import (
     constant,
 )
 from softwarp.ir.types import I8, I32, I64, PTR, VOID, Type
-from softwarp.ptx import calls, syntax, unsupported
+from softwarp.ptx import calls, reserved, syntax, unsupported
 from softwarp.ptx.collector import paused_collector
 from softwarp.ptx.datatypes import ADDRESS_SPACES, OPAQUE_TYPES
 from softwarp.ptx.frame import Frame
@@ -47,6 +47,7 @@ def lift(symbols: Symbols, kernel: syntax.Function, marked: bool = False) -> Mod
     with paused_collector():
         lifter.declare(kernel)
         lifter.finish()
+    reserved.clear_on_entry(lifter.module, lifter.module.functions[symbols.names[kernel]])
     return lifter.module
 
 

@@ -7,6 +7,7 @@ from softwarp.ir import builtins
 from softwarp.ir.builder import Builder
 from softwarp.ir.model import Value, constant
 from softwarp.ir.types import I32, I64, Type
+from softwarp.ptx import reserved
 
 if TYPE_CHECKING:
     from softwarp.ptx.frame import Frame
@@ -81,7 +82,11 @@ SCALARS: dict[str, _Reader] = {
     "%dynamic_smem_size": _builtin(builtins.DYNAMIC_SHARED_SIZE),
     "%total_smem_size": _total_shared,
     "%aggr_smem_size": _total_shared,
-    **{f"%reserved_smem_offset_{end}": _fixed(0) for end in ("begin", "end", "cap", "0", "1")},
+    "%reserved_smem_offset_begin": reserved.address,
+    "%reserved_smem_offset_end": lambda builder: reserved.address(builder, reserved.SIZE),
+    "%reserved_smem_offset_cap": _fixed(reserved.SIZE),
+    "%reserved_smem_offset_0": reserved.address,
+    "%reserved_smem_offset_1": reserved.address,
     "%current_graph_exec": _fixed(0, I64),
     **{f"%pm{number}": _fixed(0) for number in range(8)},
     **{f"%pm{number}_64": _fixed(0, I64) for number in range(8)},
