@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+import softwarp
 from cpu.cpus import RUNNABLE, load
 
 THREADS, SLOTS = 64, 640
@@ -129,3 +130,40 @@ def test_each_lane_walks_its_own_segment(seed, loops):
     for thread, segment in enumerate(np.split(data, starts[1:-1])):
         taken = [*segment, 99].index(99)
         assert out[thread] == 1000 * data[segment[:taken]].sum() + len(segment) - taken
+
+
+SPARSE = """
+KERNEL rows(const int *starts, const int *columns, const int *x, unsigned *out) {
+  unsigned hash = threadIdx.x;
+  for (int i = starts[threadIdx.x], end = starts[threadIdx.x + 1]; i < end; i++)
+    hash = 31 * hash + x[columns[i]];
+  out[threadIdx.x] = hash;
+}
+"""
+
+
+def sparse_rows():
+    rng = np.random.default_rng(0)
+    starts = np.append(0, rng.permutation(70).cumsum()).astype(np.int32)
+    columns, x = rng.integers(0, 50, starts[-1], np.int32), rng.integers(0, 999, 50, np.int32)
+    return starts, columns, x, np.zeros(70, np.uint32)
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE)
+def test_an_unrolled_walk_keeps_its_order(cpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOFTWARP_CPU", cpu)
+    starts, columns, x, out = arguments = sparse_rows()
+    load(tmp_path, SPARSE).kernel("rows").launch(*arguments, grid=1, block=70)
+    for thread, row in enumerate(np.split(x[columns], starts[1:-1])):
+        digits = enumerate([*reversed(row.tolist()), thread])
+        assert out[thread] == sum(digit * 31**place for place, digit in digits) % 2**32
+
+
+@pytest.mark.software_only
+@pytest.mark.parametrize("step", [0, 2, 3, 10])
+def test_an_unrolled_walk_names_the_lane_that_faults(step, tmp_path):
+    starts, columns, _, _ = arguments = sparse_rows()
+    thread = np.diff(starts).tolist().index(11)
+    columns[starts[thread] + step] = 10**8
+    with pytest.raises(softwarp.KernelError, match=rf"thread \({thread},0,0\)"):
+        load(tmp_path, SPARSE).kernel("rows").launch(*arguments, grid=1, block=70)

@@ -11,12 +11,14 @@ from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.access import Access, Results
 from softwarp.targets.cpu.code import FULL, MASK, wide
 from softwarp.targets.cpu.lowered import split_offset
-from softwarp.targets.cpu.relations import Step, block_step
+from softwarp.targets.cpu.relations import Step, block_step, lane_step
 from softwarp.targets.cpu.shapes import ZEROS, Shape
 from softwarp.targets.cpu.values import merge_groups
 
 _LEAST_AHEAD = 1024  # bytes
 _LINE = 64
+_WALK_AHEAD = 4096
+_LEAST_UNROLLED_STEP = 8
 
 
 class _Method(NamedTuple):
@@ -108,11 +110,14 @@ class _Dense:
         if step.factor:
             type = step.factor.type
             distance = code.op(f"mul {type} {context[step.factor].scalar()}, {step.constant}")
-        hints = [("i32", hint) for hint in ("0", "2", "1")]  # to read, into the second level
         for pointer, span in zip(pointers, self.spans, strict=True):
             ahead = code.offset(pointer, distance, type.text)
             for offset in range(0, span, _LINE):
-                code.call("void", "llvm.prefetch.p0", ("ptr", code.offset(ahead, offset)), *hints)
+                self._fetch_line(code.offset(ahead, offset))
+
+    def _fetch_line(self, pointer: str) -> None:
+        hints = [("i32", hint) for hint in ("0", "2", "1")]  # to read, into the second level
+        self.code.call("void", "llvm.prefetch.p0", ("ptr", pointer), *hints)
 
     def in_shared(self, shape: Shape, method: _Method) -> Results:
         a, code, starts = self.a, self.code, self.a.starts()
@@ -172,6 +177,10 @@ class _Dense:
         first, anchor = family[0], self.context[self.context.plan.anchors[self.a.i]].scalar()
         low, high = (split_offset(access.i.operands[0])[1] for access in (first, family[-1]))
         [start], site = first.starts(), first.new_site(high - low + first.total, only_checks=True)
+        if lane_step(first.i.operands[0]) >= _LEAST_UNROLLED_STEP:
+            # The next warp's data, which the gathers of the loop's remainder touch out of order.
+            pointer = self.code.op(f"inttoptr i64 {start} to ptr")
+            self._fetch_line(self.code.offset(pointer, _WALK_AHEAD))
         with first.unless(first.from_anchor(site, anchor, start)):
             with first.unless(first.in_cache(site, "i64", start)):
                 for access in family:

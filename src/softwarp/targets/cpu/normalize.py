@@ -6,7 +6,6 @@ opens a block that one other block jumps to.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from softwarp.ir.builtins import GLOBAL, LOCAL, SHARED
 from softwarp.ir.flow import Graph, Loop, control_flow, reachable
@@ -107,17 +106,17 @@ def shape_loops(function: Function) -> None:
 def close_loops(function: Function) -> None:
     """Pass each value that is used after its loop through phis on the loop's exits."""
     graph = control_flow(function)
-    while graph.loops and close(function, graph, graph.loops):
+    while graph.loops and _close(function, graph):
         pass
 
 
-def close(function: Function, graph: Graph[Block], loops: Mapping[Block, Loop[Block]]) -> bool:
-    """Close one level of `loops`, given by block. Returns whether a value needed it."""
+def _close(function: Function, graph: Graph[Block]) -> bool:
+    """Close one level of loops. Returns whether a value needed it."""
     home = homes(function)
     escaping: defaultdict[Loop[Block], dict[Value, None]] = defaultdict(dict)
     for user, index, block in uses(function):
         value = user.operands[index]
-        loop = loops.get(home[value]) if value in home else None
+        loop = graph.loops.get(home[value]) if value in home else None
         if loop and block not in loop.nodes:
             escaping[loop][value] = None
     copies: defaultdict[Value, dict[Block, Value]] = defaultdict(dict)

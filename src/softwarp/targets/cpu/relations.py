@@ -122,6 +122,19 @@ def block_step(layout: Layout, value: Value, depth: int = 24) -> Step | None:
     return block_step(layout, operands[0], depth - 1) if passes_on else None
 
 
+def lane_step(address: Value) -> int:
+    """How far an address moves in each round of a loop that runs for one lane; or 0."""
+    pointer = split_offset(address)[0]
+    if not isinstance(pointer, Instruction) or pointer.op != "phi":
+        return 0
+    steps = dict(map(split_offset, pointer.operands))
+    starts = reachable(
+        steps, lambda x: x.operands if isinstance(x, Instruction) and is_pure(x) else ()
+    )
+    by_lane = any(isinstance(x, Instruction) and x.variant == READ_LANE for x in starts)
+    return steps.get(pointer, 0) * by_lane
+
+
 def find_anchors(analysis: Analysis) -> dict[Instruction, Value]:
     """The loads in loops whose address is a parameter plus an aligned offset; and the parameter."""
     anchors: dict[Instruction, Value] = {}

@@ -14,11 +14,10 @@ from collections.abc import Iterable
 from softwarp.ir import builtins
 from softwarp.ir.builder import Builder
 from softwarp.ir.builtins import GLOBAL, SHARED
-from softwarp.ir.flow import Graph, Loop, control_flow, reachable
+from softwarp.ir.flow import Graph, Loop, reachable
 from softwarp.ir.model import (
     Block,
     Constant,
-    Function,
     Instruction,
     Literal,
     Module,
@@ -27,14 +26,24 @@ from softwarp.ir.model import (
 )
 from softwarp.ir.types import I1, I32
 from softwarp.targets.cpu.analysis import Analysis
-from softwarp.targets.cpu.lowered import ACCESSES, ELECT, READ_LANE, is_pure, space_of, wait_of
-from softwarp.targets.cpu.normalize import close, close_loops, exits_of, loops_of, shape_loops
-from softwarp.targets.cpu.rewrite import funnel, redefine, split
+from softwarp.targets.cpu.facts import Facts
+from softwarp.targets.cpu.lowered import (
+    ACCESSES,
+    ELECT,
+    READ_LANE,
+    is_pure,
+    space_of,
+    split_offset,
+    wait_of,
+)
+from softwarp.targets.cpu.normalize import close_loops, exits_of, loops_of, shape_loops
+from softwarp.targets.cpu.rewrite import redefine
 from softwarp.targets.cpu.shapes import Lanes, is_uniform
 
 # Rough cycles: an instruction on a whole warp, on half of a warp's lanes one after another
 # (as many as run on average), and what a gather and a scalar access add to that.
 _VECTOR, _SCALAR, _GATHER, _ACCESS = 0.7, 4, 50, 12
+_MAX_REMAINDER = 7
 
 # For each value from outside the loop, the lanes' offsets from a common base. Without them,
 # the loop takes one lane's value at a time.
@@ -44,8 +53,7 @@ Pins = dict[Value, Lanes | None]
 def serialize_loops(module: Module, analysis: Analysis) -> bool:
     """Returns whether it changed the function, which is then normalized again."""
     graph, function = analysis.graph, analysis.function
-    by_base: dict[Loop[Block], Pins] = {}
-    by_lane: list[Loop[Block]] = []
+    chosen: dict[Loop[Block], Pins] = {}
     taken: set[Block] = set()
     for loop in loops_of(graph):
         if loop.header in taken or any(map(wait_of, loop.nodes)) or not exits_of(graph, loop):
@@ -53,74 +61,38 @@ def serialize_loops(module: Module, analysis: Analysis) -> bool:
         body = _instructions(graph, loop)
         gathers = [i for i in body if i.op in ACCESSES and analysis.shape(i.operands[0]) is None]
         if pins := gathers and _probable_bases(body, gathers, analysis):
-            by_base[loop] = pins
+            chosen[loop] = pins
         elif gathers and _is_better_by_lane(loop, body, gathers, analysis):
-            merged = _merge(graph, by_lane[-1], loop, taken) if by_lane else None
-            by_lane[-1:] = [merged] if merged else [*by_lane[-1:], loop]
-            loop = merged or loop
+            chosen[loop] = _differing_inputs(body, analysis)
         else:
             continue
         taken |= loop.nodes
     if not taken:
         return False
-    graph = _isolate(function, graph, by_lane)
-    everything = by_base | {part: _differing_inputs(graph, part, analysis) for part in by_lane}
     copies: dict[Value, dict[Block, Value]] = {}
-    for part, pins in everything.items():
-        copies |= _wrap(Builder(module, function, graph.idom[part.header]), graph, part, pins)
+    for loop, pins in chosen.items():
+        copies |= _wrap(Builder(module, function, graph.idom[loop.header]), graph, loop, pins)
     redefine(function, copies)
     shape_loops(function)
     close_loops(function)
     return True
 
 
-def _merge(
-    graph: Graph[Block], first: Loop[Block], second: Loop[Block], taken: set[Block]
-) -> Loop[Block] | None:
-    """One stretch of code that holds both loops, such as an unrolled loop and its remainder.
+def _differing_inputs(body: dict[Instruction, None], analysis: Analysis) -> Pins:
+    """Each lane computes its own addresses, which is cheaper than taking them from a vector."""
 
-    It is no cycle, but like a loop it has one way in.
-    """
-    top = graph.idom[first.header] if graph.loops.get(first.header) is first else first.header
-    while not graph.dominates(top, second.header):
-        top = graph.idom[top]
-    before = reachable([second.header], lambda b: () if b is top else graph.predecessors[b])
-    between = set(before) - first.nodes - second.nodes
-    if first.header not in before or not taken.isdisjoint(between):
-        return None
-    if any(graph.loops.get(block) is not second.parent for block in between):
-        return None
-    inner = (between | {first.header}) - {top}  # of the top, only its branch is taken in
-    plain = (i for block in inner if graph.loops.get(block) is second.parent for i in block.body)
-    if not all(_has_scalar_form(i) and i.op not in ACCESSES for i in plain):
-        return None
-    return Loop(top, between | first.nodes | second.nodes, second.parent)
+    def differing(values: Iterable[Value]) -> list[Value]:
+        return [x for x in values if not is_uniform(analysis.shape(x))]
 
+    def origin(value: Value) -> Value:
+        while isinstance(value, Instruction) and value.op in ("add", "shl", "mul", "sext", "zext"):
+            if len(sources := differing(value.operands)) != 1:
+                break
+            [value] = sources
+        return value
 
-def _isolate(function: Function, graph: Graph[Block], parts: list[Loop[Block]]) -> Graph[Block]:
-    """Give each part a preheader and exits with phis, as a loop has."""
-    for part in parts:
-        if graph.loops.get(part.header) is part:
-            continue
-        top = part.header
-        [part.header] = split(function, top, [len(top.body) - 1])
-        part.nodes ^= {top, part.header}
-        for source, target in exits_of(control_flow(function), part):
-            funnel(function, [source], target)
-    graph = control_flow(function)
-    close(function, graph, {block: part for part in parts for block in part.nodes})
-    return graph
-
-
-def _differing_inputs(graph: Graph[Block], part: Loop[Block], analysis: Analysis) -> Pins:
-    def is_shared(value: Value) -> bool:
-        is_new = (
-            isinstance(value, Instruction) and value.op == "phi" and value not in analysis.shapes
-        )
-        return not is_new and is_uniform(analysis.shape(value))
-
-    body = _instructions(graph, part)
-    return {x: None for i in body for x in i.operands if x not in body and not is_shared(x)}
+    inputs = differing(x for i in body for x in i.operands if x not in body)
+    return dict.fromkeys(map(origin, inputs))
 
 
 def _instructions(graph: Graph[Block], loop: Loop[Block]) -> dict[Instruction, None]:
@@ -164,7 +136,26 @@ def _is_better_by_lane(
         gathers
     )
     diverges = analysis.linear.is_divergent_loop(loop.header)
-    return walks and gains and diverges and all(map(_has_scalar_form, body))
+    is_suitable = all(map(_has_scalar_form, body)) and not _is_remainder(loop, analysis.facts)
+    return walks and gains and diverges and is_suitable
+
+
+def _is_remainder(loop: Loop[Block], facts: Facts) -> bool:
+    """Whether a loop counts between small numbers, as what is left of an unrolled one does.
+
+    For each lane, the branch that ends it would be mispredicted, which costs more than its gathers.
+    """
+
+    def is_small(value: Value) -> bool:
+        counter = split_offset(value)[0]
+        if isinstance(counter, Instruction) and counter in loop.header.phis:
+            edges = zip(counter.operands, counter.blocks, strict=True)
+            value = next(start for start, source in edges if source not in loop.nodes)
+        return facts[value].low >= -_MAX_REMAINDER and facts[value].high <= _MAX_REMAINDER
+
+    exits = (block.terminator for block in loop.nodes if not loop.nodes >= {*block.successors})
+    tests = (x for branch in exits for x in branch.operands if isinstance(x, Instruction))
+    return any(test.op == "icmp" and all(map(is_small, test.operands)) for test in tests)
 
 
 def _has_scalar_form(i: Instruction) -> bool:
@@ -188,8 +179,7 @@ def _wrap(
     agrees, substitutes = _choose_lanes(b, top, pins)
     b.branch(agrees, enter, bottom)
     b.block = enter
-    if any(pins.values()):
-        _recompute(b, graph, body, substitutes)
+    _recompute(b, graph, body, substitutes)
     b.jump(loop.header)
     loop.header.rename_predecessor(preheader, enter)
     for i in body:
