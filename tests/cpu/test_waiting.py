@@ -112,3 +112,34 @@ def test_groups_of_two_warps_leave_shared_variables_alone(checks, tmp_path):
     load(tmp_path, source, checks=checks).kernel("pairs").launch(out, grid=3, block=128)
     sums = np.arange(128).reshape(2, 64).sum(1).repeat(64)
     assert (out == 10000 * np.arange(128) + sums).all()
+
+
+PAIRS = r"""
+KERNEL watch(ulonglong2 *pairs, int stride, int *torn) {
+  ulonglong2 *pair = pairs + INDEX;
+  for (unsigned long long n = 1, x, y; n < 30000; n++)
+    if (blockIdx.x % 2) {
+      asm volatile("{.reg .b128 q; mov.b128 q, {%1, %1}; " STORE "}" ::"l"(pair), "l"(n));
+    } else {
+      asm volatile("{.reg .b128 q; " LOAD "}" : "=l"(x), "=l"(y) : "l"(pair));
+      if (x != y) *torn = 1;
+    }
+}"""
+WIDE_ACCESSES = [
+    ("st.relaxed.gpu.v2.u64 [%0], {%1, %1};", "ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];"),
+    ("st.volatile.v2.u64 [%0], {%1, %1};", "ld.volatile.v2.u64 {%0, %1}, [%2];"),
+    ("st.release.gpu.b128 [%0], q;", "ld.acquire.gpu.b128 q, [%2]; mov.b128 {%0, %1}, q;"),
+]
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE)
+@pytest.mark.parametrize("lane", ["0", "threadIdx.x", "threadIdx.x * stride"])
+@pytest.mark.parametrize(("store", "read"), WIDE_ACCESSES)
+def test_sixteen_bytes_never_tear(store, read, lane, cpu, tmp_path, monkeypatch):
+    """CUB's scans publish a flag and its value in one vector."""
+    monkeypatch.setenv("SOFTWARP_CPU", cpu)
+    macros = f'#define INDEX {lane}\n#define STORE "{store}"\n#define LOAD "{read}"\n'
+    pairs, torn = softwarp.zeros((64, 2), np.uint64), np.zeros(1, np.int32)
+    load(tmp_path, macros + PAIRS).kernel("watch").launch(pairs, 2, torn, grid=2, block=32)
+    assert pairs.numpy()[0].tolist() == [29999, 29999]
+    assert not torn[0]

@@ -58,3 +58,9 @@ extern "C" __global__ void round64(const double3 *in, double *out) {
 extern "C" __global__ void roots(float scale, float *x) {
   x[threadIdx.x] = scale * rsqrtf(x[threadIdx.x]);
 }
+
+extern "C" __global__ void swapped(const long long *in, long long *out) {
+  long long x, y;
+  asm volatile("ld.acquire.gpu.v2.u64 {%0, %1}, [%2];" : "=l"(x), "=l"(y) : "l"(in + 2 * threadIdx.x));
+  asm volatile("st.release.gpu.v2.u64 [%0], {%1, %2};" ::"l"(ROW(2)), "l"(y), "l"(x));
+}

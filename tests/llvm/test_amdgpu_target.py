@@ -79,6 +79,11 @@ def test_reciprocal_roots(module):
     assert_allclose(roots, 2 * x.astype(float) ** -0.5, rtol=2**-22)
 
 
+def test_vectors_with_an_ordering(module):
+    pairs = np.arange(80).reshape(40, 2)
+    assert_array_equal(run(module, "swapped", pairs, 0 * pairs, block=40), pairs[:, ::-1])
+
+
 def awkward_triples(dtype):
     """Special values in all combinations, then random ones that cancel, underflow and overflow."""
     info, rng = np.finfo(dtype), np.random.default_rng(1)
@@ -123,7 +128,7 @@ def test_code_objects_are_complete(units, tmp_path, target, level):
     [
         ("bar.arrive 1, 64;", r"\(bar\.arrive\) is not supported on gfx90a, in 'k' at k\.ptx:5"),
         ("bar.sync 1, 64;", "a barrier .* with a thread count is not supported"),
-        (".reg .b128 q; ld.relaxed.gpu.global.b128 q, [16];", "atomic access of 128 bits"),
+        (".reg .b128 q; atom.global.exch.b128 q, [16], q;", "atomic access of 128 bits"),
         ("mov.u32 r, %clock;", "%clock.* is not supported"),
         (".shared .b8 s[70000]; mov.u32 r, %tid.x; st.volatile.shared.u32 [s], r;", "70000.*65536"),
     ],

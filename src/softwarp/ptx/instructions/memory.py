@@ -4,7 +4,7 @@ from typing import Any
 
 from softwarp.ir import builtins, types
 from softwarp.ir.model import Constant, Value, constant
-from softwarp.ir.types import I8, I32, I64, Type
+from softwarp.ir.types import I8, I32, I64, I128, Type
 from softwarp.ptx.datatypes import IR_TYPES, size_of
 from softwarp.ptx.operation import Operation
 from softwarp.ptx.parameters import Pieces
@@ -75,18 +75,23 @@ def _store(op: Operation) -> None:
     if space.startswith("param"):
         raise op.error("a kernel's parameters are read-only", "a")
     address, type = op.address("a", space), IR_TYPES[op.type]
-    if count > 1 and (op["sem"] or len(values) < count):
+    if len(values) < count:
         for index, value in values.items():
             pointer = op.to_pointer(op.builder.add(address, index * size), space)
             op.builder.store(value, pointer, size if index else count * size, **fields)
-    elif values:
-        whole = values[0]
-        if count > 1:
-            whole = op.builder.pack(types.vector(type, count), list(values.values()))
-        op.builder.store(whole, op.to_pointer(address, space), count * size, **fields)
+        return
+    members = list(values.values())
+    if type is I128:
+        members = [op.builder.resize(op.builder.lshr(values[0], n), I64) for n in (0, 64)]
+    whole = members[0]
+    if len(members) > 1:
+        whole = op.builder.pack(types.vector(whole.type, len(members)), members)
+    op.builder.store(whole, op.to_pointer(address, space), count * size, **fields)
 
 
 def _count(op: Operation) -> int:
+    if op["vec"] and op.type == "b128":
+        raise op.error("'.b128' has no vector form")
     return int(op["vec"][1:] or 1)
 
 
@@ -123,18 +128,15 @@ def _access_fields(op: Operation) -> dict[str, Any]:
 
 
 def _load_memory(op: Operation, type: Type, count: int) -> list[Value]:
-    builder, space, size = op.builder, _space(op), size_of(op.type)
-    address, fields = op.address("a", space), _access_fields(op)
-    if count > 1 and op["sem"]:
-        pointers = [op.to_pointer(builder.add(address, i * size), space) for i in range(count)]
-        return [
-            builder.load(type, pointer, size if index else count * size, **fields)
-            for index, pointer in enumerate(pointers)
-        ]
+    """One access, also for a vector. CUB counts on a GPU's not tearing 16 bytes."""
+    builder, space = op.builder, _space(op)
+    pointer, align = op.to_pointer(op.address("a", space), space), count * size_of(op.type)
+    if type is I128:
+        halves = builder.load(types.vector(I64, 2), pointer, align, **_access_fields(op))
+        low, high = (builder.resize(half, I128) for half in builder.unpack(halves))
+        return [builder.or_(low, builder.shl(high, 64))]
     whole = types.vector(type, count) if count > 1 else type
-    return builder.unpack(
-        builder.load(whole, op.to_pointer(address, space), count * size, **fields)
-    )
+    return builder.unpack(builder.load(whole, pointer, align, **_access_fields(op)))
 
 
 @table.row(

@@ -47,6 +47,10 @@ class Lowering:
             instruction.scope = _SCOPES[instruction.scope]
             if any(value.type is I128 for value in (instruction, *instruction.operands)):
                 raise self.missing(builder, instruction, "an atomic access of 128 bits")
+            if any(
+                isinstance(x.type, types.VectorType) for x in (instruction, *instruction.operands)
+            ):
+                return _ordered_vector(builder, instruction)
         name = instruction.callee
         if not name or name.startswith("llvm.") or name == builtins.EXIT:
             return None
@@ -68,6 +72,18 @@ class Lowering:
             what = f"the matrix operation {what} (mma, wmma, ldmatrix)"
         place = where(builder.function, instruction)
         return CompileError(f"{what} is not supported on {self.target}, {place}")
+
+
+def _ordered_vector(builder: Rewriter, access: Instruction) -> Value:
+    """The back end has no atomic vectors. A volatile one also passes the caches, in one piece."""
+    fence = {"ordering": access.ordering, "scope": access.scope}
+    if access.ordering == "release":
+        builder.emit(VOID, "fence", [], **fence)
+    fields = {"align": access.align, "flags": ("volatile",)}
+    result = builder.emit(access.type, access.op, access.operands, **fields)
+    if access.ordering == "acquire":
+        builder.emit(VOID, "fence", [], **fence)
+    return result
 
 
 class _Thread:
