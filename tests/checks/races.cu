@@ -268,6 +268,40 @@ CASE(lock_in_shared_memory, 2, 64, silent) {
   data[B * 64 + T] = total;
 }
 
+// The heap
+
+CASE(reuses_heap_block, 4, 64, silent) {
+  int *block = (int *)malloc(20);
+  block[flag[0] + 4] = T;
+  __syncthreads();
+  data[64 * blockIdx.x + T] = block[flag[1] + 4];
+  free(block);
+}
+
+CASE(shares_heap_block, 1, 64, race) {
+  __shared__ int *block;
+  if (T == 0) block = (int *)malloc(4);
+  __syncthreads();
+  *block = T;  // here
+  __syncthreads();
+  if (T == 0) free(block);
+}
+
+// Long histories: each lane passes a flag of its own, and the last thread has heard from them all.
+template <bool FENCED> __device__ void columns(int *data, int *flag) {
+  if (T < 4) data[4 * blockIdx.x + T] = T;
+  __threadfence();
+  atomicAdd(flag + 1 + T, flag[64]) < 0 ? __trap() : __threadfence();
+  if (!FENCED && blockIdx.x == 77 && T == 3) data[2000] = 1;
+  int count = atomicAdd(flag, 1);
+  __threadfence();
+  if (count == gridDim.x * blockDim.x - 1)
+    for (int i = 0; i <= 2000; i++) data[2001] += data[i];
+}
+
+CASE(long_history, 400, 8, silent) { columns<true>(data, flag); }
+CASE(gap_in_long_history, 400, 8, race) { columns<false>(data, flag); }
+
 // Asynchronous copies and mbarriers
 
 __device__ void copy(int *to, const int *from) {

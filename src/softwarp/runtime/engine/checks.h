@@ -191,6 +191,8 @@ typedef struct Checker {
   Flags flags;
   Clock *free_clocks;
   struct Slab *slabs;
+  struct Join *joins;
+  uint64_t join_steps;
 
   pthread_mutex_t lock; /* guards the rest */
   Observer *running, *observers, *waiting, **last_waiting;

@@ -1,10 +1,14 @@
 /* Clocks: maps from threads, warps and blocks to times. Joining two that descend from one
- * another costs only as much as they differ. */
+ * another costs only as much as they differ. Long joins of unrelated parts are remembered. */
 #include "checks.h"
 
 #include <stdlib.h>
 
-enum { SLAB_CLOCKS = 1024 };
+enum { SLAB_CLOCKS = 1024, JOIN_BITS = 15, LONG_JOIN = 16 };
+
+struct Join {
+  Clock *a, *b, *both;
+};
 
 struct Slab {
   struct Slab *next;
@@ -30,6 +34,7 @@ static Clock *new_clock(Observer *o, Clock contents) {
 
 void free_clocks(Checker *checker) {
   for (struct Slab *slab; (slab = checker->slabs); free(slab)) checker->slabs = slab->next;
+  free(checker->joins);
 }
 
 static Clock *retain(Clock *clock) {
@@ -60,12 +65,31 @@ static Clock *rebuilt(Observer *o, Clock *a, Clock *b, Clock *left, Clock *right
   return retain(same);
 }
 
+static Clock *join(Observer *o, Clock *a, Clock *b);
+
+/* Two branches with the same prefix. */
+static Clock *join_branches(Observer *o, Clock *a, Clock *b) {
+  Checker *checker = o->checker;
+  size_t slot = ((uintptr_t)a * 31 + (uintptr_t)b) * 0x9E3779B97F4A7C15ull >> (64 - JOIN_BITS);
+  if (checker->joins && checker->joins[slot].a == a && checker->joins[slot].b == b)
+    return retain(checker->joins[slot].both);
+  uint64_t before = checker->join_steps++;
+  Clock *both = rebuilt(o, a, b, join(o, a->left, b->left), join(o, a->right, b->right));
+  if (checker->join_steps - before < LONG_JOIN) return both;
+  checker->join_steps = before + 1;
+  if (!checker->joins) checker->joins = zeroed(o, 1 << JOIN_BITS, sizeof(struct Join));
+  struct Join old = checker->joins[slot];
+  checker->joins[slot] = (struct Join){retain(a), retain(b), retain(both)};
+  forget(o, &old.a), forget(o, &old.b), forget(o, &old.both);
+  return both;
+}
+
 static Clock *join(Observer *o, Clock *a, Clock *b) {
   if (!a || !b || a == b) return retain(a ? a : b);
   if (a->bit < b->bit) return join(o, b, a);
   if (a->bit == b->bit && a->key == b->key) {
     if (!a->bit) return retain(a->time > b->time ? a : b);
-    return rebuilt(o, a, b, join(o, a->left, b->left), join(o, a->right, b->right));
+    return join_branches(o, a, b);
   }
   if (a->bit > b->bit && prefix(b->key, a->bit) == a->key) {
     if (b->key & a->bit) return rebuilt(o, a, NULL, retain(a->left), join(o, a->right, b));

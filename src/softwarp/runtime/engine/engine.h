@@ -183,6 +183,7 @@ void observe_block(struct Observer *observer);
 void observe_warp_sync(struct Observer *observer, const Warp *warp, uint32_t mask);
 void observe_arrival(struct Observer *observer, const Warp *warp, const Group *group);
 void observe_release(struct Observer *observer, uint32_t barrier, uint32_t warps);
+void observe_malloc(struct Observer *observer, uint32_t site, uint64_t address, uint64_t size);
 void observe_polling(struct Observer *observer, bool progressed);
 void observe_deadlock(struct Observer *observer);
 Helper observe;

@@ -153,6 +153,8 @@ static int64_t fault_at_site(Worker *worker, uint32_t site, uint32_t warp, uint3
   fail(worker, AT_SITE, site, warp * LANES + first_lane(mask), 0);
 }
 
+enum { PRINTF, ASSERT, MALLOC, FREE }; /* as in ir/builtins.py */
+
 static int64_t call_service(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
   const Site *site = &worker->own->kernel->sites[number];
   uint64_t results[LANES];
@@ -161,6 +163,8 @@ static int64_t call_service(Worker *worker, uint32_t number, uint32_t warp, uint
     if (worker->own->job->stop) _longjmp(worker->own->escape, 1);
     if (!worker->own->job->serve(worker, site, thread, &results[lane]))
       fail(worker, RAISED, number, thread, 0);
+    if (worker->own->observer && site->operation == MALLOC && results[lane])
+      observe_malloc(worker->own->observer, number, results[lane], worker->data[0].u64[lane]);
   }
   EACH_LANE(lane, mask) memcpy(worker->data[0].bytes + lane * site->size, &results[lane], site->size);
   return 0;

@@ -49,6 +49,17 @@ void free_shadow(Shadow *shadow) {
   }
 }
 
+/* The heap orders each owner of a place after the last. */
+void observe_malloc(Observer *o, uint32_t site, uint64_t address, uint64_t size) {
+  const Range *range = range_of(o, site, address, 1);
+  if (!range) return;
+  const Shadow *shadow = &o->checker->shadows[range - o->checker->checks->ranges];
+  for (int index = 0; size && index < PLANES; index++)
+    if (shadow->planes[index])
+      memset(shadow->planes[index] + ((address - shadow->start) >> shadow->shift), 0,
+             (((size - 1) >> shadow->shift) + 1) * sizeof(Record));
+}
+
 /* Make the cells as small as an access. */
 static void refine(Observer *o, Shadow *shadow, uint32_t shift) {
   Shadow fine = {shadow->start, shadow->size, shift, {NULL}};
