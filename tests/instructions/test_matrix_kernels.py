@@ -143,8 +143,9 @@ def test_checks_change_no_result(tmp_path):
     check_program(tmp_path, *RandomProgram(6).block(24), checks=("memory", "race", "init", "sync"))
 
 
-def test_fragments_of_larger_matrices_in_global_memory(tmp_path):
-    """C[:16, :16] = A[:16, :48] @ B[:48, :16], with all three in rows of 64."""
+@pytest.mark.parametrize(("order", "step"), [("row", 128), ("col", 2)])
+def test_fragments_of_larger_matrices_in_global_memory(tmp_path, order, step):
+    """C[:16, :16] = A[:16, :48] @ B[:48, :16], with all three in rows or columns of 64."""
     a, b, c = ("{" + ", ".join(f"r{8 * n + i}" for i in range(8)) + "}" for n in range(3))
     body = f"""
         {" ".join(f"mov.b32 r{16 + i}, 0;" for i in range(8))}
@@ -152,9 +153,9 @@ def test_fragments_of_larger_matrices_in_global_memory(tmp_path):
     STEP:
         mad.wide.u32 own, i0, 2, data;
         wmma.load.a.sync.aligned.row.m16n16k16.global.f16 {a}, [own], row;
-        mad.wide.u32 own, i0, 128, data;
-        wmma.load.b.sync.aligned.row.m16n16k16.global.f16 {b}, [own + 8192], row;
-        wmma.mma.sync.aligned.row.row.m16n16k16.f32.f32 {c}, {a}, {b}, {c};
+        mad.wide.u32 own, i0, {step}, data;
+        wmma.load.b.sync.aligned.{order}.m16n16k16.global.f16 {b}, [own + 8192], row;
+        wmma.mma.sync.aligned.row.{order}.m16n16k16.f32.f32 {c}, {a}, {b}, {c};
         add.u32 i0, i0, 16; setp.lt.u32 p, i0, 48; @p bra STEP;
         wmma.store.d.sync.aligned.row.m16n16k16.global.f32 [data + 16384], {c}, row;
     """
@@ -163,7 +164,8 @@ def test_fragments_of_larger_matrices_in_global_memory(tmp_path):
     data = softwarp.to_device(halves)
     kernel(tmp_path, body).launch(data, grid=1, block=32)
     wanted = np.zeros((64, 64), np.float32)
-    wanted[:16, :16] = halves[0, :16, :48].astype(np.float32) @ halves[1, :48, :16]
+    right = halves[1] if order == "row" else halves[1].T
+    wanted[:16, :16] = halves[0, :16, :48].astype(np.float32) @ right[:48, :16]
     np.testing.assert_array_equal(data.numpy()[2:].view(np.float32).reshape(64, 64), wanted)
 
 

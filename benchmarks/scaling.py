@@ -1,0 +1,43 @@
+"""Times kernels on one core and on all. Each way runs in processes of its own, in turns."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+
+import cases
+import run
+
+COMPUTE_BOUND = ("blocked", "darts", "nearest", "product")
+ROUNDS = 3
+
+
+def measure(names):
+    options = argparse.Namespace(scale=1.0, runs=10, clock=time.perf_counter)
+    return [run.measure([run.Softwarp()], name, options)[0][0] for name in names]
+
+
+def on_cores(cores, names):
+    pin = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    return json.loads(subprocess.check_output([*pin, sys.executable, __file__, "--child", *names]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=COMPUTE_BOUND, help=", ".join(cases.NAMES))
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    if options.child:
+        print(json.dumps(measure(options.names)))
+        return
+    rounds = [[on_cores(x, options.names) for x in (cores[:1], cores)] for _ in range(ROUNDS)]
+    print(f"| milliseconds | 1 core | {len(cores)} cores | ratio |\n| --- | --: | --: | --: |")
+    for index, name in enumerate(options.names):
+        one, many = (min(times[way][index] for times in rounds) for way in (0, 1))
+        print(f"| {name} | {one:.1f} | {many:.1f} | {one / many:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
