@@ -32,6 +32,21 @@ def test_options_reach_the_kernel(module):
     assert sample(module, Texture(np.uint8([[0, 255]]), as_float=True), (0, 0), (1, 0)) == [0, 1]
 
 
+def test_an_object_is_a_texture_and_a_surface_but_no_sampler(tmp_path):
+    questions = "".join(
+        f"istypep.{kind} p, object; selp.u32 r, 1, 0, p; st.global.u32 [out + {4 * n}], r;"
+        for n, kind in enumerate(("texref", "samplerref", "surfref"))
+    )
+    path, out = tmp_path / "ask.ptx", np.full(3, 9, np.int32)
+    path.write_text(f""".version 8.0 .target sm_80 .address_size 64
+        .entry ask(.param .u64 a, .param .u64 b) {{
+            .reg .pred p; .reg .u32 r; .reg .u64 object, out;
+            ld.param.u64 object, [a]; ld.param.u64 out, [b]; {questions} ret;
+        }}""")
+    softwarp.load(path).kernel("ask").launch(Texture(IMAGE), out, grid=1, block=1)
+    assert out.tolist() == [1, 0, 1]
+
+
 def test_threads_of_a_warp_use_different_textures(module):
     texels = np.arange(16).reshape(2, 2, 4)
     textures = [
