@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, MAX_MAPS = 4, MAX_RESIDENT = 1024 };
+enum { LANES = 32, MAX_WARPS = 32, BARRIERS = 16, MAX_MAPS = 4, MAX_TALLIES = 4, MAX_RESIDENT = 1024 };
 enum { MAX_GROUPS = 4, MAX_WRAPS = 2, MAX_SPAN = 1024, ROW = 512, ROWS = 8 };
 enum { GENERIC = 0, GLOBAL = 1, SHARED = 3, LOCAL = 5 };
 #define SHARED_WINDOW 0x7F010000u /* the upper half of a generic address */
@@ -52,6 +52,8 @@ typedef struct {
   uint32_t span;
   int32_t pattern;
 } Site;
+
+enum { CAN_WAIT = 1 }; /* in the traits of an atomic: see tally.c */
 
 typedef struct {
   int64_t offsets[LANES], steps[MAX_WRAPS];
@@ -131,6 +133,14 @@ typedef struct {
   uint32_t arrived, expected, votes;
 } Barrier;
 
+/* What one worker has still to apply to a range of memory. Without `cells`, it only counts. */
+typedef struct {
+  uint64_t start, size, updates;
+  uint8_t *cells;
+  uint8_t operation, width;
+  bool closed;
+} Tally;
+
 /* The part of a worker that generated code never sees. */
 typedef struct Private {
   Job *job;
@@ -141,11 +151,14 @@ typedef struct Private {
   bool is_caller, is_spinning, progressed;
   int64_t last_poll, idle_since;
   jmp_buf escape;
+  uint32_t tally_count;
+  Tally tallies[MAX_TALLIES];
   Barrier barriers[BARRIERS];
   Warp warps[MAX_WARPS];
 } Private;
 
 static inline uint32_t first_lane(uint32_t mask) { return (uint32_t)__builtin_ctz(mask); }
+static inline Cache *cache_of(Worker *worker, uint32_t site) { return (Cache *)worker - 1 - site; }
 
 /* For loops over lanes that the compiler can vectorize. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -174,6 +187,14 @@ Helper park, exchange;
 /* memory.c */
 bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t size, uint8_t *out);
 Helper access_memory, copy_memory;
+
+/* atomics.c */
+void update_lanes(Worker *worker, const Site *site, uint32_t mask, uint8_t *const *places);
+
+/* tally.c */
+uint32_t add_to_tally(Worker *worker, uint32_t site, uint32_t mask, const uint64_t *addresses);
+void settle_conflicts(Worker *worker, uint32_t site);
+void settle_tallies(Private *own);
 
 /* checks.c */
 void run_checked_job(Job *job);

@@ -1,12 +1,7 @@
 /* Memory accesses that generated code does not make itself, checked lane by lane. */
 #include "engine.h"
 
-#include <math.h>
 #include <string.h>
-
-enum { XCHG, ADD, SUB, AND, OR, XOR, MAX, MIN, UMAX, UMIN, INC, DEC, FADD, FMIN, FMAX, CMPXCHG };
-
-static Cache *cache_of(Worker *worker, uint32_t site) { return (Cache *)worker - 1 - site; }
 
 /* Find memory of the host that holds a range. Leaves its start and usable size in `found`. */
 static bool find(const Worker *worker, uint64_t address, uint64_t size, bool writes, Cache *found) {
@@ -69,114 +64,6 @@ bool read_generic(Worker *worker, uint32_t thread, uint64_t address, uint64_t si
   if (space == LOCAL) copy_local(own, thread, offset, out, (uint32_t)size, false);
   else memcpy(out, space == SHARED ? own->shared + offset : (uint8_t *)address, size);
   return true;
-}
-
-/* Atomics */
-
-static double as_float(uint64_t bits, uint32_t size) {
-  union { uint64_t bits; float narrow; double wide; } value = {bits};
-  return size == 4 ? value.narrow : value.wide;
-}
-
-static uint64_t float_bits(double number, uint32_t size) {
-  union { uint64_t bits; float narrow; double wide; } value = {0};
-  if (size == 4) value.narrow = (float)number;
-  else value.wide = number;
-  return value.bits;
-}
-
-INLINE uint64_t apply(uint32_t operation, uint32_t size, uint64_t old, uint64_t value, uint64_t new) {
-  uint32_t spare = 64 - 8 * size;
-  bool less = (int64_t)(old << spare) < (int64_t)(value << spare);
-  switch (operation) {
-  case XCHG: return value;
-  case ADD: return old + value;
-  case SUB: return old - value;
-  case AND: return old & value;
-  case OR: return old | value;
-  case XOR: return old ^ value;
-  case MAX: return less ? value : old;
-  case MIN: return less ? old : value;
-  case UMAX: return old < value ? value : old;
-  case UMIN: return old < value ? old : value;
-  case INC: return old >= value ? 0 : old + 1;
-  case DEC: return old == 0 || old > value ? value : old - 1;
-  case FADD: return float_bits(as_float(old, size) + as_float(value, size), size);
-  case FMIN: return float_bits(fmin(as_float(old, size), as_float(value, size)), size);
-  case FMAX: return float_bits(fmax(as_float(old, size), as_float(value, size)), size);
-  default: return old == value ? new : old;
-  }
-}
-
-/* Apply the operation for a run of lanes that share one place, with a single exchange. Only
- * one core can see a block's shared and local memory, so that needs no atomic instruction. */
-#define DEFINE_UPDATE(name, T)                                                                  \
-  static void name(Worker *worker, uint32_t operation, T *place, uint32_t lanes, bool alone) {  \
-    T *operands = (T *)worker->data[0].bytes, *news = (T *)worker->data[1].bytes;               \
-    T seen[LANES], old = __atomic_load_n(place, __ATOMIC_ACQUIRE), value;                       \
-    do {                                                                                        \
-      value = old;                                                                              \
-      EACH_LANE(lane, lanes) {                                                                  \
-        seen[lane] = value;                                                                     \
-        value = (T)apply(operation, sizeof(T), value, operands[lane], news[lane]);              \
-      }                                                                                         \
-      if (alone) *place = value;                                                                \
-    } while (!alone && !__atomic_compare_exchange_n(place, &old, value, true, __ATOMIC_SEQ_CST, \
-                                                    __ATOMIC_SEQ_CST));                         \
-    EACH_LANE(lane, lanes) operands[lane] = seen[lane];                                         \
-    worker->own->progressed |= value != old;                                                    \
-  }
-DEFINE_UPDATE(update8, uint8_t)
-DEFINE_UPDATE(update16, uint16_t)
-DEFINE_UPDATE(update32, uint32_t)
-DEFINE_UPDATE(update64, uint64_t)
-
-static void update128(Worker *worker, uint32_t operation, uint8_t *place, uint32_t lanes) {
-  static atomic_flag lock = ATOMIC_FLAG_INIT;
-  while (atomic_flag_test_and_set(&lock)) continue;
-  EACH_LANE(lane, lanes) {
-    uint8_t old[16], *operand = worker->data[0].bytes + 16 * lane;
-    memcpy(old, place, 16);
-    if (operation == XCHG) memcpy(place, operand, 16);
-    else if (!memcmp(old, operand, 16)) memcpy(place, worker->data[1].bytes + 16 * lane, 16);
-    memcpy(operand, old, 16);
-  }
-  atomic_flag_clear(&lock);
-}
-
-static void update(Worker *worker, const Site *site, void *place, uint32_t lanes, bool alone) {
-  switch (site->size) {
-  case 1: update8(worker, site->operation, place, lanes, alone); break;
-  case 2: update16(worker, site->operation, place, lanes, alone); break;
-  case 4: update32(worker, site->operation, place, lanes, alone); break;
-  case 8: update64(worker, site->operation, place, lanes, alone); break;
-  default: update128(worker, site->operation, place, lanes);
-  }
-}
-
-static void update_lanes(Worker *worker, const Site *site, uint32_t mask, uint8_t *const *places) {
-  bool alone = site->space == SHARED;
-  if (alone && site->size == 4 && site->operation == ADD) {
-    uint32_t *operands = worker->data[0].u32;
-    EACH_LANE(lane, mask) {
-      uint32_t *place = (uint32_t *)places[lane], old = *place;
-      *place = old + operands[lane];
-      operands[lane] = old;
-    }
-    return;
-  }
-  while (mask) {
-    uint8_t *place = places[first_lane(mask)];
-    uint32_t run = 0;
-    for (; mask && places[first_lane(mask)] == place; mask &= mask - 1) run |= mask & -mask;
-    uint32_t *operand = &worker->data[0].u32[first_lane(run)];
-    if (site->size != 4 || site->operation != ADD || run & (run - 1)) {
-      update(worker, site, place, run, alone);
-    } else { /* the commonest by far, and one instruction */
-      worker->own->progressed |= *operand != 0;
-      *operand = __atomic_fetch_add((uint32_t *)place, *operand, __ATOMIC_SEQ_CST);
-    }
-  }
 }
 
 /* Loads and stores. A lane's members move in one piece, so that another core sees no tear. */
@@ -256,8 +143,10 @@ static void locate_singly(Worker *worker, uint32_t number, uint32_t warp, uint32
       to->places[lane] = (uint8_t *)address;
       inside = address - cache->start < cache->size && address - cache->start + size <= cache->size;
       if (!inside && (inside = find(worker, address, size, site->kind != LOAD, &found)) &&
-          !(address & misaligned))
+          !(address & misaligned)) {
         remember(cache, found, site);
+        if (own->tally_count) settle_conflicts(worker, number);
+      }
     } else if (space == SHARED) {
       to->places[lane] = own->shared + offset;
       /* Compilers widen the last few elements into one vector load. */
@@ -304,6 +193,7 @@ FOR_EACH_CPU static void access_lanes(Worker *worker, uint32_t number, uint32_t 
   const Site *site = &worker->own->kernel->sites[number];
   Targets to;
   locate(worker, number, warp, mask, &worker->address, &to);
+  if (site->traits & CAN_WAIT) mask = add_to_tally(worker, number, mask, to.addresses);
   if (site->kind == ATOMIC) update_lanes(worker, site, mask, to.places);
   else if (site->operation) return; /* only a check */
   else move(worker->data, site, mask, to.places);

@@ -158,6 +158,7 @@ enum { PRINTF, ASSERT, MALLOC, FREE }; /* as in ir/builtins.py */
 static int64_t call_service(Worker *worker, uint32_t number, uint32_t warp, uint32_t mask) {
   const Site *site = &worker->own->kernel->sites[number];
   uint64_t results[LANES];
+  settle_tallies(worker->own); /* a service may read their memory, or free it */
   EACH_LANE(lane, mask) {
     uint32_t thread = warp * LANES + lane;
     if (worker->own->job->stop) _longjmp(worker->own->escape, 1);
@@ -202,6 +203,7 @@ static Worker *set_up(Memory *memory, size_t caches, Job *job, uint32_t shared_s
   own->shared = base + kernel->shared_offset;
   own->local = base + kernel->local_offset;
   own->is_spinning = false;
+  own->tally_count = 0;
   own->last_poll = own->idle_since = 0;
   return worker;
 }
@@ -254,6 +256,7 @@ static void work_on(Job *job, uint32_t seat) {
   worker->own->is_caller = seat == 0;
   worker->fuel = seat ? FUEL : FIRST_FUEL;
   if (!_setjmp(worker->own->escape)) run_blocks(worker, job);
+  settle_tallies(&memory->own);
   if (memory->own.observer) leave_checks(memory->own.observer);
   free(pthread_getspecific(spare_memory));
   pthread_setspecific(spare_memory, memory);

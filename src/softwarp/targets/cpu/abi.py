@@ -42,6 +42,7 @@ ATOMICS = (
     *("xchg", "add", "sub", "and", "or", "xor", "max", "min", "umax", "umin"),
     *("uinc_wrap", "udec_wrap", "fadd", "fmin", "fmax", "cmpxchg"),
 )
+CAN_WAIT = 1  # in the traits of an atomic that the engine may put off
 EXCHANGES = ("sync", "shuffle", "ballot", "match", *REDUCTIONS)
 ROUNDED_OPERATIONS = ("add", "mul", "fma", "div", "sqrt")
 ROUNDING_MODES = ("rm", "rp", "rz")

@@ -76,6 +76,7 @@ class Access:
             count=self.count,
             shift=i.align.bit_length() - 1,
             operation=abi.ATOMICS.index(i.variant) if i.op == "atomic" else only_checks,
+            traits=abi.CAN_WAIT * (i in self.context.plan.unhurried),
             span=span or self.total,
             pattern=tables.add_pattern(self._pattern(shape)) if shape else -1,
         )

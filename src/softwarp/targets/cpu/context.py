@@ -53,6 +53,7 @@ class Plan:
         self.warps = -(-self.threads // 32)
         self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
         self.copies = {} if self.checks else relations.find_copies(self.analysis)
+        self.unhurried = set() if self.checks else relations.find_unhurried(self.analysis.function)
         self.anchors = relations.find_anchors(self.analysis) if self.is_small else {}
         self.families = relations.find_families(self.analysis, self.anchors)
         # A warp's frame opens with the mask of its live lanes.

@@ -5,15 +5,16 @@ from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
-from softwarp.ir.builtins import GLOBAL, SHARED
+from softwarp.ir.builtins import GLOBAL, LOCAL, SHARED
 from softwarp.ir.flow import reachable
-from softwarp.ir.model import Constant, Instruction, Literal, Value
+from softwarp.ir.model import Constant, Function, Instruction, Literal, Value
 from softwarp.ir.types import I32, members
 from softwarp.targets.cpu.abi import State
 from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.layout import Layout, byte_size
 from softwarp.targets.cpu.lowered import (
+    ACCESSES,
     READ_LANE,
     is_ordered,
     is_pure,
@@ -26,6 +27,7 @@ from softwarp.targets.cpu.shapes import is_uniform
 Family = tuple[Instruction, ...]
 
 _MAX_OFFSET = 1 << 20
+_COMMUTING = ("add", "and", "or", "xor", "max", "min", "umax", "umin")
 
 
 def find_families(analysis: Analysis, anchors: Container[Instruction]) -> dict[Instruction, Family]:
@@ -86,6 +88,28 @@ def _whole_load(store: Instruction, uses: Counter[Value]) -> Instruction | None:
             return None
     whole = isinstance(load, Instruction) and len(members(load.type)) == len(store.operands) - 1
     return load if whole and isinstance(load, Instruction) else None
+
+
+def find_unhurried(kernel: Function) -> set[Instruction]:
+    """The atomics that may take effect as late as the kernel's end.
+
+    They commute, and no block can learn how far another has come.
+    """
+    used = {operand for i in kernel.instructions() for operand in i.operands}
+    updates = set()
+    for i in kernel.instructions():
+        if i.op == "fence" and i.scope != "block":
+            return set()
+        if i.op in ACCESSES and is_ordered(i) and space_of(i) not in (SHARED, LOCAL):
+            if i.op != "atomic" or i in used or i.ordering != "monotonic" or not i.scope:
+                return set()
+            if (
+                i.variant in _COMMUTING
+                and byte_size(i.type) in (4, 8)
+                and i.align >= byte_size(i.type)
+            ):
+                updates.add(i)
+    return updates
 
 
 class Step(NamedTuple):
