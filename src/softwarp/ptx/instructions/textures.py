@@ -144,4 +144,4 @@ def _is_type(op: Operation) -> None:
         op.write("p", constant(I1, 0))
         return
     tag = b.load(I32, op.to_pointer(op.read("a", "u64"), "global"), 4)
-    op.write("p", b.icmp("eq", b.and_(tag, -0x10000 | role), TAG | role))
+    op.write("p", b.icmp("eq", b.and_(tag, -0x10000 | role.value), TAG | role.value))
