@@ -9,7 +9,7 @@ from softwarp.ir.model import Instruction
 from softwarp.ir.types import I32, I64
 from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.abi import Kind, State
-from softwarp.targets.cpu.code import LIKELY, UNLIKELY, literal, wide
+from softwarp.targets.cpu.code import LIKELY, MASK, UNLIKELY, literal, literals, wide
 from softwarp.targets.cpu.context import Context
 from softwarp.targets.cpu.layout import byte_size
 from softwarp.targets.cpu.lowered import is_ordered, space_of
@@ -116,14 +116,19 @@ class Access:
     def either(self, condition: str, inline: Callable[[], Results], site: int | None) -> Results:
         """Take the inline path if `condition` holds, and the engine's otherwise."""
         self.values()  # fetched here, where both paths can use them
+        return self.choose(condition, inline, lambda: self.actual.by_engine(site, "rare access"))
+
+    def choose(
+        self, condition: str, usual: Callable[[], Results], rare: Callable[[], Results]
+    ) -> Results:
         code = self.code
         fast, slow, done = code.new_label(), code.new_label(), code.new_label()
         code.branch(condition, fast, slow, LIKELY)
         code.start(slow)
-        slow_results, slow = self.actual.by_engine(site, "rare access"), code.label
+        slow_results, slow = rare(), code.label
         code.jump(done)
         code.start(fast)
-        results, fast = inline(), code.label
+        results, fast = usual(), code.label
         code.jump(done)
         code.start(done)
         type = self.type.text if self.result else wide(self.type)
@@ -168,6 +173,21 @@ class Access:
             return inside
         excess = code.op(f"and i32 {start}, {self.i.align - 1}")
         return code.all_of([inside, code.op(f"icmp eq i32 {excess}, 0")])
+
+    def lanes_within(self, limit: str, span: int) -> str:
+        """Whether each running lane's offset is aligned, and has `span` bytes before `limit`."""
+        code, shift, address = self.code, self.i.align.bit_length() - 1, self.address.vector()
+        end = code.op(f"add i32 {limit}, {self.i.align}")
+        end = code.call(I32, "llvm.usub.sat.i32", (I32, end), (I32, str(span)))
+        units = code.splat(I32, code.op(f"lshr i32 {end}, {shift}"))
+        operands = [(wide(I32), x) for x in (address, address, literals(I32, [shift]))]
+        rotated = code.call(wide(I32), "llvm.fshr.v32i32", *operands)
+        return self.in_all_lanes(code.op(f"icmp ult {wide(I32)} {rotated}, {units}"))
+
+    def in_all_lanes(self, conditions: str) -> str:
+        code = self.code
+        failures = code.op(f"xor i32 {code.op(f'bitcast {MASK} {conditions} to i32')}, -1")
+        return code.op(f"icmp eq i32 {code.intersect(self.context.mask, failures)}, 0")
 
     def in_cache(self, site: int, type: str, address: str) -> str:
         """Whether addresses are aligned, and in the allocation that the site last hit."""

@@ -7,6 +7,7 @@ from softwarp.ir.types import I1, Type
 from softwarp.targets.cpu import abi, arithmetic, relations, shapes
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.analysis import Analysis
+from softwarp.targets.cpu.bundles import find_bundles
 from softwarp.targets.cpu.code import FULL, Code, wide
 from softwarp.targets.cpu.layout import Layout
 from softwarp.targets.cpu.lowered import INVARIANTS
@@ -14,6 +15,8 @@ from softwarp.targets.cpu.machines import Cpu
 from softwarp.targets.cpu.probes import Probes
 from softwarp.targets.cpu.regions import Regions
 from softwarp.targets.cpu.values import Guess, Slot, Warped, part_types
+
+_MAX_UNROLLED = 40  # each takes LLVM several milliseconds
 
 
 @dataclass
@@ -54,6 +57,8 @@ class Plan:
         self.is_small = self.regions.size < 1500  # so inline gathers compile quickly enough
         self.copies = {} if self.checks else relations.find_copies(self.analysis)
         self.unhurried = set() if self.checks else relations.find_unhurried(self.analysis.function)
+        self.bundles = find_bundles(self.analysis) if self.is_small and not self.checks else {}
+        self._unrolled = len({bundle.leader for bundle in self.bundles.values()})
         self.anchors = relations.find_anchors(self.analysis) if self.is_small else {}
         self.families = relations.find_families(self.analysis, self.anchors)
         # A warp's frame opens with the mask of its live lanes.
@@ -79,6 +84,11 @@ class Plan:
 
     def shape(self, value: Value) -> shapes.Shape | None:
         return self.analysis.shape(value)
+
+    def claim_unrolling(self) -> bool:
+        """Whether one more access may be written out lane by lane."""
+        self._unrolled += 1
+        return self.is_small and self._unrolled <= _MAX_UNROLLED
 
 
 class Context:

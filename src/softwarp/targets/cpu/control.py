@@ -153,6 +153,7 @@ class RegionWriter:
     def _body(self, block: Block) -> None:
         context = self.context
         copied: dict[Value, Instruction] = {}  # by the load, and by its store
+        loaded: dict[Instruction, Warped] = {}
         for i in block.body[:-1]:
             if (store := self.plan.copies.get(i)) and memory.is_worth_copying(context, i, store):
                 copied[i] = copied[store] = i
@@ -160,6 +161,10 @@ class RegionWriter:
                 memory.copy(context, copied[i], i)
             elif i.op == "member" and i.operands[0] in copied:
                 continue
+            elif bundle := self.plan.bundles.get(i):
+                loaded |= memory.bundle(context, bundle) if i is bundle.leader else {}
+                if i in loaded:
+                    self._define(i, loaded[i], block)
             elif is_pure(i):
                 self._define(i, context.compute(i), block)
             elif i.op == "member":

@@ -241,15 +241,33 @@ class _Dense:
         if self.is_single:
             return _Method(self._store_one, span)
         places = set(zip(a.groups, a.distances, strict=True))
-        if len(places) < WARP_SIZE or not self.is_dense or a.i.align < a.total:
+        if len(places) < WARP_SIZE or a.i.align < a.total:
             return None
+        if not self.is_dense:
+            return self._apart(span)
         is_solid = sum(self.spans) == WARP_SIZE * a.total
         blends = a.space == SHARED and a.count == 1 and is_solid
         if self.context.plan.cpu.avx512 or blends:
             return _Method(lambda pointers: self._store_wide(pointers, mask), span)
         if is_solid:
             return _Method(lambda p: self._store_wide(p, FULL), span, needs_whole_warp=True)
-        return None
+        return self._apart(span)
+
+    def _apart(self, span: int) -> _Method | None:
+        a, context = self.a, self.context
+        is_often_partial = a.space == SHARED and context.mask != FULL
+        if a.count > 1 or span >= 1 << 30 or is_often_partial or not context.plan.claim_unrolling():
+            return None
+        return _Method(self._store_apart, span, needs_whole_warp=True, is_sparse=True)
+
+    def _store_apart(self, pointers: list[str]) -> Results:
+        a, context = self.a, self.context
+        a.note("strided store: each lane's element is stored by itself")
+        context.set_row(0, a.values()[0])
+        for lane, (group, distance) in enumerate(zip(a.groups, a.distances, strict=True)):
+            value = context.field(a.type, abi.State.data.offset + lane * a.size)
+            a.store(a.type.text, value, self.code.offset(pointers[group], distance))
+        return []
 
     def _store_one(self, pointers: list[str]) -> Results:
         """Of lanes that write to one place, the last wins."""

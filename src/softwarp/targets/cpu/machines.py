@@ -21,6 +21,11 @@ class Cpu:
     converts_half: bool
 
     @property
+    def gathers_quickly(self) -> bool:
+        """On AMD's Zen, a load for each lane is faster than the gather instructions."""
+        return not self.machine.cpu.startswith("znver")
+
+    @property
     def keeps_registers(self) -> bool:
         """Whether the engine's rare helpers preserve every register."""
         return self.machine.triple.startswith("x86_64") and "linux" in self.machine.triple

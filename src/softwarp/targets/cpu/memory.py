@@ -1,16 +1,17 @@
 """Chooses how each load, store and atomic is made.
 
-An access whose lanes lie close together is inline. Everything else, and every failed check,
-goes to the engine, which tests each lane.
+An access whose lanes lie close together is inline, and so are a small kernel's scattered ones.
+Everything else, and every failed check, goes to the engine, which tests each lane.
 """
 
 from softwarp.ir import types
 from softwarp.ir.builtins import LOCAL, SHARED
 from softwarp.ir.model import Instruction
 from softwarp.ir.types import I32, I64
-from softwarp.targets.cpu import abi, dense, guesses, hooks, local
+from softwarp.targets.cpu import abi, dense, guesses, hooks, local, scattered
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.access import Access, Results
+from softwarp.targets.cpu.bundles import Bundle
 from softwarp.targets.cpu.code import MASK, UNLIKELY, literals, wide
 from softwarp.targets.cpu.context import Context
 from softwarp.targets.cpu.values import Warped
@@ -29,6 +30,13 @@ def access(context: Context, i: Instruction) -> list[Warped]:
         context.code.do("fence acquire")
     shape = context.plan.shape(i)
     return [Warped.from_parts(context.code, a.type, shape, parts) for parts in results]
+
+
+def bundle(context: Context, accesses: Bundle) -> dict[Instruction, Warped]:
+    """Emit a bundle, and return the result of each load."""
+    results = scattered.emit_bundle(context, accesses)
+    loads = zip(accesses.offsets, results, strict=False)
+    return {i: Warped.varying(context.code, i.type, vector) for i, [vector] in loads}
 
 
 def copy(context: Context, load: Instruction, store: Instruction) -> None:
@@ -67,9 +75,16 @@ def _emit(a: Access) -> Results:
     kind = "gather" if a.i.op == "load" else "scatter"
     a.note(f"{kind}: the lanes' addresses are not known to be close together")
     is_plain = a.i.op == "load" and a.count == 1 and not a.volatile and not a.result
-    if is_plain and a.size in (4, 8) and plan.cpu.avx512 and plan.is_small:
-        return _gather_shared(a) if a.space == SHARED else _gather_global(a)
-    return a.by_engine()
+    can_gather = is_plain and a.size in (4, 8) and plan.cpu.avx512 and plan.is_small
+    if can_gather and a.space == SHARED:
+        return _gather_shared(a)
+    if (
+        not (can_gather and plan.cpu.gathers_quickly)
+        and scattered.fits(a)
+        and plan.claim_unrolling()
+    ):
+        return scattered.emit(a)
+    return _gather_global(a) if can_gather else a.by_engine()
 
 
 def _by_guess(actual: Access) -> Results | None:
@@ -89,7 +104,7 @@ def _gather(a: Access, pointers: str) -> Results:
 
 def _gather_global(a: Access) -> Results:
     site, address = a.new_site(), a.address.vector()
-    inside = _in_all_lanes(a.context, a.in_cache(site, wide(I64), address))
+    inside = a.in_all_lanes(a.in_cache(site, wide(I64), address))
     pointers = a.code.op(f"inttoptr {wide(I64)} {address} to {wide('ptr')}")
     return a.either(inside, lambda: _gather(a, pointers), site)
 
@@ -113,21 +128,9 @@ def _scattered_local(a: Access) -> Results:
 
 def _check_lanes(a: Access, limit: str) -> None:
     """Fault unless each running lane's offset is aligned, and its member ends by `limit`."""
-    if a.is_proven():
-        return
-    code, shift, address = a.code, a.i.align.bit_length() - 1, a.address.vector()
-    end = code.op(f"add i32 {limit}, {a.i.align - a.size}")
-    units = code.splat(I32, code.op(f"lshr i32 {end}, {shift}"))
-    operands = [(wide(I32), x) for x in (address, address, literals(I32, [shift]))]
-    rotated = code.call(wide(I32), "llvm.fshr.v32i32", *operands)
-    with a.unless(_in_all_lanes(a.context, code.op(f"icmp ult {wide(I32)} {rotated}, {units}"))):
-        a.report()
-
-
-def _in_all_lanes(context: Context, conditions: str) -> str:
-    code = context.code
-    failures = code.op(f"xor i32 {code.op(f'bitcast {MASK} {conditions} to i32')}, -1")
-    return code.op(f"icmp eq i32 {code.intersect(context.mask, failures)}, 0")
+    if not a.is_proven():
+        with a.unless(a.lanes_within(limit, a.size)):
+            a.report()
 
 
 def _local(a: Access) -> Results:
