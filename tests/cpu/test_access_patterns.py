@@ -89,6 +89,22 @@ def test_index_wraps_inside_a_warp(type, start, middle, tmp_path):
     assert out[:32].tolist() == [2] * 9 + [1] * 23
 
 
+@pytest.mark.software_only
+@pytest.mark.parametrize("skipped", [0, 4])
+def test_32_byte_vectors_work_wherever_numpy_puts_an_array(skipped, tmp_path):
+    source = """.entry turn(.param .u64 data) {
+        .reg .u64 a; .reg .u32 t, r<8>;
+        ld.param.u64 a, [data]; mov.u32 t, %tid.x; mad.wide.u32 a, t, 32, a;
+        ld.global.v8.u32 {r0, r1, r2, r3, r4, r5, r6, r7}, [a];
+        st.global.v8.u32 [a], {r7, r6, r5, r4, r3, r2, r1, r0};
+        ret;
+    }"""
+    data = np.arange(516, dtype=np.int32)[skipped:][:512].reshape(64, 8)
+    wanted = data[:, ::-1].copy()
+    load(tmp_path, source, ".ptx").kernel("turn").launch(data, grid=1, block=64)
+    np.testing.assert_array_equal(data, wanted)
+
+
 LOOPS = """
 KERNEL strided(int n, const int *in, int *out) {
   int sum = 0;

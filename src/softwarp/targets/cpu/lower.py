@@ -41,6 +41,7 @@ _FIELDS = {
 }
 _STACK_POINTER = "stack pointer"
 _FRAME_ALIGNMENT = 32
+_MAX_ALIGNMENT = 16  # that an access needs: a NumPy array has more only by luck
 
 
 def lower(module: Module, kernel: Function, layout: Layout, shape: Sequence[int], cpu: Cpu) -> None:
@@ -234,7 +235,7 @@ class _Lowering:
             variant="cmpxchg" if source.op == "cmpxchg" else source.variant,
             indices=(space,),
             flags=source.flags,
-            align=source.align,
+            align=min(source.align, _MAX_ALIGNMENT),
             ordering=source.ordering,
             scope=source.scope,
         )
