@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from instructions import test_conversions, test_floats, test_halves
+from instructions import exact, test_conversions, test_floats, test_halves
 from instructions.cases import Batch, Case
 from instructions.harness import check_values, suite
 from instructions.operands import one_of
@@ -109,3 +109,30 @@ def test_refused(form, outputs, inputs, message):
     with pytest.raises(CompileError) as raised:
         read(text, "k.ptx").lift("cases")
     assert message in str(raised.value).splitlines()[0]
+
+
+@pytest.mark.parametrize("cpu", ["avx2", "generic"])
+def test_directed_fma_of_a_saturated_factor(cpu, tmp_path, monkeypatch):
+    """Libdevice's exponentials do this. A product that cannot be large has a shorter way."""
+    from softwarp.targets.cpu import can_run
+
+    if not can_run(cpu):
+        pytest.skip(f"this machine cannot run code for {cpu}")
+    monkeypatch.setenv("SOFTWARP_CPU", cpu)
+    edges = [0.0, -0.0, 1, 0x00800000, 0.5, 0.25, 1.0, 7.0, -1.0, math.nan, 1 / 252, 1 / 3]
+    numbers = [*edges, *np.random.default_rng(0).random(52).tolist()]
+    factors = one_of("fractions", 32, [bits(number) for number in numbers])
+
+    def case(mode, b, c):
+        def model(a):
+            a = exact.value(a, "f32")
+            product = exact.multiply(min(a, 1.0) if a > 0 else 0.0, b)
+            return exact.rounded(exact.add(product, c, mode), "f32", mode)
+
+        operands = f"0f{bits(b):08X}, 0f{bits(c):08X}"
+        code = f"cvt.sat.f32.f32 %0, %1; fma.{mode}.f32 %0, %0, {operands};"
+        return Case(code, "b32", [factors], model, rows=256)
+
+    pairs = [(252.0, 12582913.0), (-1.0, 2.0), (2.0, 4.0), (-3.0, 2.5), (2.0**-130, 8.0)]
+    pairs += [(-(2.0**-130), 8.0), (1.0, -4.0)]
+    check_values(Batch([case(mode, *x) for mode in ("rm", "rz", "rp") for x in pairs]), tmp_path)

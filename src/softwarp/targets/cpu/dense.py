@@ -305,7 +305,8 @@ class _Dense:
                 "void", name, (type, data), (f"ptr align {a.size}", pointer), (flags, written)
             )
         else:  # shared memory, which no other core can see
-            old = a.load(type, pointer)
+            # Volatile, or LLVM would make this a masked store, which is very slow on AMD's cores.
+            old = code.op(f"load volatile {type}, ptr {pointer}, align {a.size}")
             a.store(
                 type, code.op(f"select {flags} {written}, {type} {data}, {type} {old}"), pointer
             )

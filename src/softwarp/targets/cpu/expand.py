@@ -1,8 +1,11 @@
 """Spells out, in plain operations, what a CPU would otherwise do one lane at a time."""
 
+import math
+import struct
+
 from softwarp.ir import builtins, types
 from softwarp.ir.builder import Builder, Operand, typed
-from softwarp.ir.model import Instruction, Value, constant
+from softwarp.ir.model import Constant, Instruction, Value, constant
 from softwarp.ir.types import F16, F32, F64, I16, I32
 from softwarp.targets.cpu.machines import Cpu
 
@@ -19,6 +22,8 @@ def expand(b: Builder, i: Instruction, cpu: Cpu) -> Value | None:
         return _saturate(b, i.operands[0], i.type, signed="fptosi" in i.variant)
     if i.variant.startswith(builtins.ROUNDED) and i.type is F32 and not cpu.avx512:
         operation, mode = i.variant.split(".")[2:4]
+        if operation == "fma" and mode != "rp" and _stays_near_addend(*i.operands):
+            return _round_down_near_addend(b, *i.operands)
         return _round(b, operation, mode, i.operands)
     return None
 
@@ -55,6 +60,39 @@ def _saturate(b: Builder, value: Value, type: types.Type, signed: bool) -> Value
     inside = b.and_(b.fcmp("oge", value, low), b.not_(above))
     exact = b.cast("fptosi" if signed else "fptoui", b.select(inside, value, 0), type)
     return b.select(above, limit - 1, b.select(below, low, exact))
+
+
+def _number(value: Value) -> float:
+    """An f32 constant's value, or else NaN."""
+    if not isinstance(value, Constant):
+        return math.nan
+    return float(struct.unpack("f", struct.pack("I", value.bits))[0])
+
+
+def _clamped(value: Value, predicate: str) -> tuple[Value, float]:
+    """The `x` and `limit` of `x <predicate> limit ? x : limit`. For anything else, NaN."""
+    if isinstance(value, Instruction) and value.op == "select":
+        test, x, limit = value.operands
+        compared = (
+            test.operands if isinstance(test, Instruction) and test.variant == predicate else ()
+        )
+        if compared and compared[0] is x and _number(compared[1]) == _number(limit):
+            return x, _number(limit)
+    return value, math.nan
+
+
+def _stays_near_addend(x: Value, factor: Value, addend: Value) -> bool:
+    """Whether a product is at most half of a positive addend, as in libdevice's exponentials."""
+    inner, high = _clamped(x, "olt")
+    ends, half = (_clamped(inner, "ogt")[1], high), _number(addend) / 2
+    return 1 <= half < 2**100 and all(abs(end * _number(factor)) <= half for end in ends)
+
+
+def _round_down_near_addend(b: Builder, x: Value, factor: Value, addend: Value) -> Value:
+    """The addend less the result is exact, so a second FMA has the sign of the error."""
+    nearest = _intrinsic(b, "fma", x, factor, addend)
+    error = _intrinsic(b, "fma", x, factor, b.fsub(addend, nearest))
+    return b.bitcast(b.sub(b.bitcast(nearest, I32), b.lshr(b.bitcast(error, I32), 31)), F32)
 
 
 def _round(b: Builder, operation: str, mode: str, operands: list[Value]) -> Value:
