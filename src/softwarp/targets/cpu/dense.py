@@ -247,8 +247,11 @@ class _Dense:
             return self._apart(span)
         is_solid = sum(self.spans) == WARP_SIZE * a.total
         blends = a.space == SHARED and a.count == 1 and is_solid
-        if self.context.plan.cpu.avx512 or blends:
+        plan = self.context.plan
+        if plan.cpu.avx512 or blends:
             return _Method(lambda pointers: self._store_wide(pointers, mask), span)
+        if is_solid and plan.cpu.avx2 and plan.is_small and a.space != SHARED and a.size in (4, 8):
+            return _Method(self._store_whole_or_masked, span)
         if is_solid:
             return _Method(lambda p: self._store_wide(p, FULL), span, needs_whole_warp=True)
         return self._apart(span)
@@ -296,10 +299,21 @@ class _Dense:
             self._store_some(len(picks), data, pointer, written)
         return []
 
+    def _store_whole_or_masked(self, pointers: list[str]) -> Results:
+        """AVX2's masked stores are slow, so a whole warp does without them."""
+        mask = self.context.mask
+        if mask == FULL:
+            return self._store_wide(pointers, FULL)
+        return self.a.choose(
+            self.code.op(f"icmp eq i32 {mask}, {FULL}"),
+            lambda: self._store_wide(pointers, FULL),
+            lambda: self._store_wide(pointers, mask),
+        )
+
     def _store_some(self, count: int, data: str, pointer: str, written: str) -> None:
         a, code = self.a, self.code
         type, flags = wide(a.type, count), wide("i1", count)
-        if self.context.plan.cpu.avx512:
+        if self.context.plan.cpu.avx512 or a.space != SHARED:
             name = f"llvm.masked.store.v{count}{types.suffix(a.type)}.p0"
             code.call(
                 "void", name, (type, data), (f"ptr align {a.size}", pointer), (flags, written)

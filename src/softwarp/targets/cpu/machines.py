@@ -19,6 +19,7 @@ class Cpu:
     machine: llvm.Machine
     avx512: bool
     converts_half: bool
+    avx2: bool = False
 
     @property
     def gathers_quickly(self) -> bool:
@@ -48,10 +49,11 @@ def _triple(architecture: str) -> str:
 def describe(name: str) -> Cpu:
     x86 = _host_is_x86()
     if name == "host":
-        return Cpu(llvm.host(), _host_has(_AVX512), not x86 or _host_has(("f16c",)))
+        converts_half = not x86 or _host_has(("f16c",))
+        return Cpu(llvm.host(), _host_has(_AVX512), converts_half, _host_has(_AVX2))
     if name in _X86_LEVELS:
         machine = llvm.Machine(_triple("x86_64"), _X86_LEVELS[name][0])
-        return Cpu(machine, name == "avx512", converts_half=True)
+        return Cpu(machine, name == "avx512", converts_half=True, avx2=True)
     if name == "generic":
         return Cpu(llvm.Machine(llvm.host().triple), avx512=False, converts_half=not x86)
     if name == "aarch64":
