@@ -25,6 +25,8 @@ INDICES = [
     "(t & 3) * pitch + (t >> 2)",
     "(t * 37 + pitch) % 64",
     "(t + 9) % pitch",
+    "t / (pitch - 30) * 50 + t % (pitch - 30)",
+    "t / (pitch - 58) * 12 + t % (pitch - 58) + 1",
 ]
 CONDITIONS = ["1", "t < pitch - 30", "t & 1", "t == 5", "t > 20", "(t * 7 & 8) == 0"]
 PITCH = 70
@@ -47,7 +49,7 @@ KERNEL move(const Item *in, Item *out, int pitch) {{
 """
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", range(60))
 def test_moves_what_numpy_moves(seed, tmp_path, monkeypatch):
     monkeypatch.setenv("SOFTWARP_CPU", RUNNABLE[seed % len(RUNNABLE)])
     rng, (size, count) = random.Random(seed), TYPES[seed % len(TYPES)]
@@ -59,7 +61,7 @@ def test_moves_what_numpy_moves(seed, tmp_path, monkeypatch):
     out = np.full_like(data, 255)
 
     tile, wanted, names = np.zeros_like(data), out.copy(), {"t": np.arange(THREADS), "pitch": PITCH}
-    source_slot, middle, target = (eval(index, names) for index in indices)
+    source_slot, middle, target = (eval(index.replace("/", "//"), names) for index in indices)
     first, second = (np.broadcast_to(eval(x, names), THREADS).astype(bool) for x in conditions)
     tile[middle[first]] = data[source_slot[first]]
     tile[middle[first], 0] += change

@@ -119,11 +119,15 @@ class Access:
         return self.choose(condition, inline, lambda: self.actual.by_engine(site, "rare access"))
 
     def choose(
-        self, condition: str, usual: Callable[[], Results], rare: Callable[[], Results]
+        self,
+        condition: str,
+        usual: Callable[[], Results],
+        rare: Callable[[], Results],
+        weights: str = LIKELY,
     ) -> Results:
         code = self.code
         fast, slow, done = code.new_label(), code.new_label(), code.new_label()
-        code.branch(condition, fast, slow, LIKELY)
+        code.branch(condition, fast, slow, weights)
         code.start(slow)
         slow_results, slow = rare(), code.label
         code.jump(done)

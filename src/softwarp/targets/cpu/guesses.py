@@ -5,6 +5,7 @@ divergent join. The guess is tested on that index, and the address is computed f
 in scalar code. An access makes the test a part of its bounds check.
 """
 
+from softwarp.ir.flow import reachable
 from softwarp.ir.model import Instruction, Value
 from softwarp.ir.types import I32
 from softwarp.targets.cpu import arithmetic, shapes
@@ -16,6 +17,7 @@ from softwarp.targets.cpu.shapes import Shape
 from softwarp.targets.cpu.values import Guess, Warped, lane_bits
 
 _MAX_DEPTH = 12
+_DIVISIONS = ("udiv", "sdiv", "urem", "srem")
 
 
 def guess(context: Context, value: Value, depth: int = _MAX_DEPTH) -> Guess | None:
@@ -32,7 +34,7 @@ def guess(context: Context, value: Value, depth: int = _MAX_DEPTH) -> Guess | No
 
 def _derive(context: Context, i: Instruction, depth: int) -> Guess | None:
     is_root = not (depth and is_pure(i)) or i in context.plan.analysis.hopeful.hoped
-    if is_root or not all(map(context.has, i.operands)):
+    if is_root or _rejoins_division(context, i) or not all(map(context.has, i.operands)):
         return None
     guesses = [found for x in i.operands if (found := guess(context, x, depth - 1))]
     operands = [found.value for found in guesses]
@@ -44,6 +46,22 @@ def _derive(context: Context, i: Instruction, depth: int) -> Guess | None:
         return None
     conditions = dict.fromkeys(condition for found in guesses for condition in found.conditions)
     return Guess(arithmetic.on_bases(context.code, i, operands, rule), tuple(conditions))
+
+
+def follows_division(context: Context, value: Value) -> bool:
+    """Then a guess fails wherever a warp straddles two rows, which is often if they are short."""
+
+    def sources(value: Value) -> list[Value]:
+        follow = isinstance(value, Instruction) and is_pure(value) and not context.plan.shape(value)
+        return value.operands if follow and isinstance(value, Instruction) else []
+
+    ancestors = reachable([value], sources)
+    return any(isinstance(x, Instruction) and x.op in _DIVISIONS and sources(x) for x in ancestors)
+
+
+def _rejoins_division(context: Context, i: Instruction) -> bool:
+    """A sum such as `row * width + column` is often consecutive even where its parts are not."""
+    return i.op in ("add", "sub") and all(follows_division(context, x) for x in i.operands)
 
 
 def _test(context: Context, value: Value, hoped: Shape) -> Guess:

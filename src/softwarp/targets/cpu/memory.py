@@ -72,6 +72,11 @@ def _emit(a: Access) -> Results:
         return results
     if not shape and plan.is_small and (results := _by_guess(a)) is not None:
         return results
+    return _apart(a)
+
+
+def _apart(a: Access) -> Results:
+    plan = a.context.plan
     kind = "gather" if a.i.op == "load" else "scatter"
     a.note(f"{kind}: the lanes' addresses are not known to be close together")
     is_plain = a.i.op == "load" and a.count == 1 and not a.volatile and not a.result
@@ -92,8 +97,18 @@ def _by_guess(actual: Access) -> Results | None:
     if found is None or found.value.shape is None:
         return None
     a = Access(actual.context, actual.i, found.value)
-    a.actual, a.conditions = actual, list(found.conditions)
-    return dense.emit(a, found.value.shape)
+    a.actual, shape, conditions = actual, found.value.shape, list(found.conditions)
+    is_doubtful = conditions and guesses.follows_division(a.context, a.i.operands[0])
+    if not (is_doubtful and dense.is_dense(a)):
+        a.conditions = conditions
+        return dense.emit(a, shape)
+
+    def as_guessed() -> Results:
+        results = dense.emit(a, shape)
+        return actual.by_engine() if results is None else results
+
+    actual.values()  # fetched here, where both paths can use them
+    return actual.choose(a.code.all_of(conditions), as_guessed, lambda: _apart(actual), weights="")
 
 
 def _gather(a: Access, pointers: str) -> Results:
