@@ -66,7 +66,7 @@ def seconds(action):
 
 def main():
     print("| program | lines of PTX | ptxas |", " | ".join(CPUS), "|")
-    print("| --- |", "--: | " * (len(CPUS) + 2))
+    print("| --- |", " ".join(["--: |"] * (len(CPUS) + 2)))
     for name, text in [("flash attention", attention()), ("radix sort", radix_sort())]:
         actions = [partial(with_ptxas, text), *(partial(with_softwarp, text, x) for x in CPUS)]
         rounds = [[seconds(action) for action in actions] for _ in range(RUNS)]

@@ -6,10 +6,12 @@ source to first result, with caches off.
 
 import argparse
 import os
+import tempfile
 import time
 import warnings
 from pathlib import Path
 from statistics import geometric_mean
+from unittest.mock import patch
 
 os.environ.update(SOFTWARP_CACHE="0", POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
 
@@ -95,6 +97,15 @@ def measure(runtimes, name, options):
     return warm, cold
 
 
+def from_cache(name, options):
+    """Milliseconds from source to first result, when the disk cache has the kernel."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ):
+        os.environ.update(SOFTWARP_CACHE="1", SOFTWARP_CACHE_DIR=folder)
+        once = argparse.Namespace(**vars(options) | {"runs": 0})
+        measure([Softwarp()], name, once)
+        return measure([Softwarp()], name, once)[1][0]
+
+
 def empty_launch(runtime):
     """Microseconds to launch a kernel that does nothing, and wait for it."""
     arguments = runtime.prepare([np.int32(0), *np.zeros((2, 4), np.uint8)])
@@ -162,6 +173,8 @@ def main():
         *(f"{geometric_mean(x):.0f}" for x in zip(*colds, strict=True)),
         "",
     )
+    cached = geometric_mean(from_cache(name, options) for name in options.names)
+    row("the same from the disk cache", f"{cached:.0f}", *[""] * len(runtimes))
     row("empty launch", *(f"{empty_launch(runtime) / 1e3:.4f}" for runtime in runtimes), "")
     if options.chart:
         options.chart.write_text(chart(speedups))
