@@ -167,14 +167,18 @@ def sparse_rows():
     return starts, columns, x, np.zeros(70, np.uint32)
 
 
+def hashes(starts, values):
+    for thread, row in enumerate(np.split(values, starts[1:-1])):
+        digits = enumerate([*reversed(row.tolist()), thread])
+        yield sum(digit * 31**place for place, digit in digits) % 2**32
+
+
 @pytest.mark.parametrize("cpu", RUNNABLE)
 def test_an_unrolled_walk_keeps_its_order(cpu, tmp_path, monkeypatch):
     monkeypatch.setenv("SOFTWARP_CPU", cpu)
     starts, columns, x, out = arguments = sparse_rows()
     load(tmp_path, SPARSE).kernel("rows").launch(*arguments, grid=1, block=70)
-    for thread, row in enumerate(np.split(x[columns], starts[1:-1])):
-        digits = enumerate([*reversed(row.tolist()), thread])
-        assert out[thread] == sum(digit * 31**place for place, digit in digits) % 2**32
+    assert out.tolist() == list(hashes(starts, x[columns]))
 
 
 @pytest.mark.software_only
@@ -185,3 +189,54 @@ def test_an_unrolled_walk_names_the_lane_that_faults(step, tmp_path):
     columns[starts[thread] + step] = 10**8
     with pytest.raises(softwarp.KernelError, match=rf"thread \({thread},0,0\)"):
         load(tmp_path, SPARSE).kernel("rows").launch(*arguments, grid=1, block=70)
+
+
+@pytest.mark.software_only
+@pytest.mark.parametrize("column", [-1, 50, 199, -(2**31)])
+def test_a_walk_stops_at_each_end_of_its_table(column, tmp_path):
+    starts, columns, _, _ = arguments = sparse_rows()
+    columns[starts[np.diff(starts).tolist().index(40)] + 30] = column
+    with pytest.raises(softwarp.KernelError, match="read of 4 bytes") as caught:
+        load(tmp_path, SPARSE).kernel("rows").launch(*arguments, grid=1, block=70)
+    assert caught.value.kind == "illegal-address"
+
+
+def test_a_walk_may_look_behind_its_pointer(tmp_path):
+    starts, columns, x, out = sparse_rows()
+    kernel = load(tmp_path, SPARSE).kernel("rows")
+    table = softwarp.to_device(x)
+    kernel.launch(starts, columns - 25, table.address + 100, out, grid=1, block=70)
+    assert out.tolist() == list(hashes(starts, x[columns]))
+
+
+# The steps between its barriers are short enough to be written out for each warp.
+STEPS = """
+KERNEL steps(int *data) {{
+  __shared__ int tile[96];
+  int t = threadIdx.x;
+  tile[t] = data[t];
+  __syncthreads();
+  int other = {condition} ? tile[t + {shift}] : 0;
+  __syncthreads();
+  data[t] = other;
+}}
+"""
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE)
+@pytest.mark.parametrize(("shift", "condition"), [(-3, "t >= 3"), (40, "t < 56"), (0, "t & 1")])
+def test_short_steps_between_barriers(shift, condition, cpu, tmp_path):
+    data, t = np.arange(100, 196, dtype=np.int32), np.arange(96)
+    source = STEPS.format(shift=shift, condition=condition)
+    load(tmp_path, source, cpu=cpu).kernel("steps").launch(data, grid=1, block=96)
+    np.testing.assert_array_equal(data, np.where(eval(condition), 100 + t + shift, 0))
+
+
+@pytest.mark.software_only
+@pytest.mark.parametrize(
+    ("shift", "condition", "thread"), [(-3, "t >= 2", 2), (40, "t < 57", 56), (1, "true", 95)]
+)
+def test_short_steps_keep_their_bounds(shift, condition, thread, tmp_path):
+    kernel = load(tmp_path, STEPS.format(shift=shift, condition=condition)).kernel("steps")
+    with pytest.raises(softwarp.KernelError, match=rf"thread \({thread},0,0\)"):
+        kernel.launch(np.zeros(96, np.int32), grid=1, block=96)

@@ -173,6 +173,9 @@ class Access:
             limit = context[context.plan.layout.field(I32, State.shared_size.offset)].scalar()
         room = code.call(I32, "llvm.usub.sat.i32", (I32, limit), (I32, str(span - 1)))
         inside = code.op(f"icmp ult i32 {start}, {room}")
+        if self.space == SHARED and context.known_warp is not None:  # so that LLVM can decide it
+            room = str(max(0, context.plan.layout.static_shared - span + 1))
+            inside = code.op(f"or i1 {inside}, {code.op(f'icmp ult i32 {start}, {room}')}")
         if self.is_aligned():
             return inside
         excess = code.op(f"and i32 {start}, {self.i.align - 1}")
@@ -200,17 +203,18 @@ class Access:
         limit = limit if type == "i64" else self.code.splat(I64, limit)
         return self.code.op(f"icmp ult {type} {self._units(cache, type, address)}, {limit}")
 
-    def from_anchor(self, site: int, anchor: str, address: str) -> str:
-        """The same in one comparison, for an address that is `anchor` plus an aligned offset."""
+    def from_anchor(self, site: int, distance: str) -> str:
+        """The same in one comparison, for an address at an aligned distance from an anchor."""
         limit = self.context.field(I64, _cache(site) + 24)
-        return self.code.op(f"icmp ult i64 {self.code.op(f'sub i64 {address}, {anchor}')}, {limit}")
+        return self.code.op(f"icmp ult i64 {distance}, {limit}")
 
-    def learn_anchor(self, site: int, anchor: str) -> None:
+    def learn_anchor(self, site: int, anchor: str, unit: int) -> None:
         """Work out the limit for `from_anchor`. It is 0 unless the cache holds the anchor."""
         code, limit = self.code, self.context.field(I64, _cache(site) + 8)
         used = self._units(_cache(site), "i64", anchor)
-        units = code.call(I64, "llvm.usub.sat.i64", (I64, limit), (I64, used))
-        self.context.set_field(I64, _cache(site) + 24, code.op(f"mul i64 {units}, {self.i.align}"))
+        left = code.call(I64, "llvm.usub.sat.i64", (I64, limit), (I64, used))
+        limit = code.op(f"mul i64 {left}, {self.i.align // unit}")
+        self.context.set_field(I64, _cache(site) + 24, limit)
 
     def _units(self, cache: int, type: str, address: str) -> str:
         """The offset from the cache's start, with any misalignment rotated into the top bits."""

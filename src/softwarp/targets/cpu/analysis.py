@@ -20,7 +20,16 @@ from softwarp.targets.cpu import shapes
 from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.hopes import hope_for
 from softwarp.targets.cpu.linearize import Linearization
-from softwarp.targets.cpu.lowered import READ_LANE, YIELD, homes, is_barrier, is_pure, uses, wait_of
+from softwarp.targets.cpu.lowered import (
+    LANES_WHERE,
+    READ_LANE,
+    YIELD,
+    homes,
+    is_barrier,
+    is_pure,
+    uses,
+    wait_of,
+)
 from softwarp.targets.cpu.shapes import EXACT, UNIFORM, ZEROS, Rule, Shape, is_uniform
 
 _PATIENCE = 3  # passes in which a phi may lose its zero bits a few at a time
@@ -184,7 +193,7 @@ class Analysis:
         if i.op == "load":
             return None if LOCAL in i.indices else shapes.distinct_values(operands[0])
         name = i.variant
-        if name in (builtins.ACTIVE_MASK, builtins.CLOCK, READ_LANE):
+        if name in (builtins.ACTIVE_MASK, builtins.CLOCK, LANES_WHERE, READ_LANE):
             return UNIFORM
         if name == builtins.BARRIER_COUNT:
             return None if block in self.scattered else UNIFORM

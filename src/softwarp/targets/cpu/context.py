@@ -94,9 +94,10 @@ class Plan:
 class Context:
     """`mask` is the running lanes. It is empty only in a block of pure instructions."""
 
-    def __init__(self, plan: Plan, code: Code, warp: str, outside: list[str]) -> None:
+    def __init__(self, plan: Plan, code: Code, warp: str | int, outside: list[str]) -> None:
         """`outside` is a place before any loop over warps."""
-        self.plan, self.code, self.warp = plan, code, warp
+        self.plan, self.code, self.warp = plan, code, str(warp)
+        self.known_warp = warp if isinstance(warp, int) else None
         self.mask, self.in_loop = FULL, False
         self._outside = outside
         self._values: dict[Value, Warped] = {}

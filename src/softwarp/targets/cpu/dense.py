@@ -11,11 +11,11 @@ from softwarp.targets.cpu import abi
 from softwarp.targets.cpu.access import Access, Results
 from softwarp.targets.cpu.code import FULL, MASK, wide
 from softwarp.targets.cpu.lowered import split_offset
-from softwarp.targets.cpu.relations import Step, block_step, lane_step
-from softwarp.targets.cpu.shapes import ZEROS, Shape
-from softwarp.targets.cpu.values import merge_groups
+from softwarp.targets.cpu.relations import Step, block_step, is_element, lane_step
+from softwarp.targets.cpu.shapes import UNIFORM, ZEROS, Shape
+from softwarp.targets.cpu.values import Warped, merge_groups
 
-_LEAST_AHEAD = 1024  # bytes
+_LEAST_AHEAD, _STREAM_AHEAD = 1024, 2048  # bytes
 _LINE = 64
 _WALK_AHEAD = 4096
 _LEAST_UNROLLED_STEP = 8
@@ -79,7 +79,7 @@ class _Dense:
         a, code = self.a, self.code
         starts, plan = a.starts(), self.context.plan
         pointers = [code.op(f"inttoptr i64 {start} to ptr") for start in starts]
-        if a.i.op == "load" and not a.result and not method.is_sparse and plan.is_small:
+        if not (a.result or self.is_single or method.is_sparse) and plan.is_small:
             self._prefetch(pointers)
         if a.i in plan.anchors and a.result:
             self._check_anchored(shape)
@@ -95,18 +95,14 @@ class _Dense:
         return a.either(inside, lambda: method.move(pointers), site)
 
     def _prefetch(self, pointers: list[str]) -> None:
-        """Fetch what a following block will load here, unless the hardware will see to that."""
+        """Fetch what a following block will touch here, unless the hardware will see to that."""
         code, context, plan = self.code, self.context, self.context.plan
         step = block_step(plan.layout, self.a.i.operands[0])
-        is_steady = len(plan.regions.entries) == 1 and not context.in_loop
-        if (
-            step is None
-            or step.constant <= 0
-            or (is_steady and step == Step(plan.threads * self.a.total))
-        ):
+        is_stream = step == Step(plan.threads * self.a.total) and not context.in_loop
+        if step is None or step.constant <= 0 or (is_stream and len(plan.regions.entries) == 1):
             return
         type: Type = I64
-        distance = str(abi.align_up(_LEAST_AHEAD, step.constant))
+        distance = str(abi.align_up(_STREAM_AHEAD if is_stream else _LEAST_AHEAD, step.constant))
         if step.factor:
             type = step.factor.type
             distance = code.op(f"mul {type} {context[step.factor].scalar()}, {step.constant}")
@@ -174,18 +170,29 @@ class _Dense:
         """The engine only checks these loads, so they have no second path to join."""
         if not (family := self._unchecked_family(shape)):
             return
-        first, anchor = family[0], self.context[self.context.plan.anchors[self.a.i]].scalar()
-        low, high = (split_offset(access.i.operands[0])[1] for access in (first, family[-1]))
-        [start], site = first.starts(), first.new_site(high - low + first.total, only_checks=True)
+        code, first, parameter = self.code, family[0], self.context.plan.anchors[self.a.i]
+        offsets = [split_offset(access.i.operands[0])[1] for access in family]
+        span = offsets[-1] - offsets[0] + first.total
+        [start], site = first.starts(), first.new_site(span, only_checks=True)
         if lane_step(first.i.operands[0]) >= _LEAST_UNROLLED_STEP:
             # The next warp's data, which the gathers of the loop's remainder touch out of order.
-            pointer = self.code.op(f"inttoptr i64 {start} to ptr")
-            self._fetch_line(self.code.offset(pointer, _WALK_AHEAD))
-        with first.unless(first.from_anchor(site, anchor, start)):
+            self._fetch_line(code.offset(code.op(f"inttoptr i64 {start} to ptr"), _WALK_AHEAD))
+        unit = first.i.align if is_element(first.i.operands[0], parameter) else 1
+        distance = code.op(f"sub i64 {start}, {self.context[parameter].scalar()}")
+        distance = code.op(f"ashr exact i64 {distance}, {unit.bit_length() - 1}")
+        with first.unless(first.from_anchor(site, distance)):
+            # Volatile, or LLVM would keep the addresses in registers for this rare path.
+            field = code.offset("%state", parameter.indices[0])
+            anchor = code.op(f"load volatile i64, ptr {field}")
+            start = code.op(f"add i64 {anchor}, {code.op(f'mul i64 {distance}, {unit}')}")
             with first.unless(first.in_cache(site, "i64", start)):
-                for access in family:
-                    access.report(site if access is first else None)
-            first.learn_anchor(site, anchor)
+                for access, offset in zip(family, offsets, strict=True):
+                    address = code.op(f"add i64 {start}, {offset - offsets[0]}")
+                    again = Access(
+                        self.context, access.i, Warped.scalars(code, I64, UNIFORM, [address])
+                    )
+                    again.report(site if access is first else None)
+            first.learn_anchor(site, anchor, unit)
 
     # Loads
 

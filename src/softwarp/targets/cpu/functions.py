@@ -1,6 +1,6 @@
 """Writes a kernel's module: a function for each region, and the entry that the engine calls."""
 
-from softwarp.ir.builtins import WARP_SIZE
+from softwarp.ir.builtins import SHARED, WARP_SIZE
 from softwarp.ir.flow import Graph
 from softwarp.ir.model import Block, Location
 from softwarp.ir.types import I32
@@ -9,12 +9,14 @@ from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.code import FULL, METADATA, Code, literal
 from softwarp.targets.cpu.context import Context, Plan
 from softwarp.targets.cpu.control import Outcome, RegionWriter, burn_fuel
+from softwarp.targets.cpu.lowered import ACCESSES, is_barrier, is_pure, space_of
 
 _PARAMETERS = "ptr %state, i32 %region, i32 %warp, i32 %mask"
 _ATTRIBUTES = (
     'attributes #0 = { nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }'
 )
 _FINISHED = -1
+_MAX_SHORT, _MAX_COPIED = 8, 1000  # instructions in an unrolled region, and in all the copies
 
 
 def write_module(plan: Plan) -> str:
@@ -23,10 +25,29 @@ def write_module(plan: Plan) -> str:
         kind, operation = warp.site_fields(entry.body[0]) if waits else (Kind.JOIN, 0)
         traits = hooks.traits_of(entry.body[0])
         plan.tables.add_site(_location(entry), kind, operation=operation, traits=traits)
-    write = _all_warps if plan.regions.lockstep else _one_warp
-    functions = [write(plan, number, graph) for number, graph in enumerate(plan.regions.graphs)]
+    write, unrolled = _all_warps if plan.regions.lockstep else _one_warp, _worth_unrolling(plan)
+    functions = [
+        (_each_warp if number in unrolled else write)(plan, number, graph)
+        for number, graph in enumerate(plan.regions.graphs)
+    ]
     parts = [*functions, _entry(plan), *plan.definitions.values(), _ATTRIBUTES, *METADATA]
     return "\n\n".join(parts) + "\n"
+
+
+def _worth_unrolling(plan: Plan) -> set[int]:
+    """Regions so short that a loop over warps, with its masks and checks, is most of their cost."""
+    regions = plan.regions
+    if plan.checks or not regions.lockstep or regions.thins_out or plan.threads % WARP_SIZE:
+        return set()
+    sizes = {}
+    for number, graph in enumerate(regions.graphs):
+        body = [i for block in graph.order for i in block.body]
+        is_plain = all(is_pure(i) or i.op in ("br", "load", "store") or is_barrier(i) for i in body)
+        spaces = {space_of(i) for i in body if i.op in ACCESSES}
+        if len(body) <= _MAX_SHORT and is_plain and spaces == {SHARED} and not graph.loops:
+            sizes[number] = len(body)
+    fits = plan.is_small and plan.warps * sum(sizes.values()) <= _MAX_COPIED
+    return set(sizes) if fits else set()
 
 
 def _location(block: Block) -> Location | None:
@@ -82,6 +103,15 @@ def _one_warp(plan: Plan, number: int, graph: Graph[Block]) -> str:
     return _finish(context, outcome, number, 1)
 
 
+def _each_warp(plan: Plan, number: int, graph: Graph[Block]) -> str:
+    code, outcome = _begin(plan)
+    outside = code.place()
+    for index in range(plan.warps):
+        context = Context(plan, code, index, outside)
+        RegionWriter(context, graph, outcome).write(FULL)
+    return _finish_block(context, outcome, number)
+
+
 def _all_warps(plan: Plan, number: int, graph: Graph[Block]) -> str:
     code, outcome = _begin(plan)
     hooks.before_region(plan, code, graph.entry)
@@ -106,9 +136,13 @@ def _all_warps(plan: Plan, number: int, graph: Graph[Block]) -> str:
     code.do(f"store i32 {following}, ptr {counter}")
     code.branch(code.op(f"icmp ult i32 {following}, {plan.warps}"), top, done)
     code.start(done)
-    context.set_field("i32", State.votes.offset, code.op(f"load i32, ptr {outcome.votes}"))
+    return _finish_block(context, outcome, number)
+
+
+def _finish_block(context: Context, outcome: Outcome, number: int) -> str:
+    context.set_field("i32", State.votes.offset, context.code.op(f"load i32, ptr {outcome.votes}"))
     context.warp, context.mask = "0", "1"
-    return _finish(context, outcome, number, plan.warps)
+    return _finish(context, outcome, number, context.plan.warps)
 
 
 def _existing_lanes(context: Context) -> str:

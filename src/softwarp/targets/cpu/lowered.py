@@ -26,7 +26,8 @@ from softwarp.ir.types import VOID
 
 YIELD = "softwarp.yield"  # in a loop that polls memory: let other threads run
 READ_LANE = "softwarp.read.lane"  # (value, uniform lane): that lane's value, without waiting
-ELECT = "softwarp.elect"  # true in the first running lane
+ELECT = "softwarp.elect"  # (uniform mask): true in its first lane
+LANES_WHERE = "softwarp.lanes.where"  # (condition): a mask of the running lanes in which it holds
 
 INVARIANTS = frozenset({"state", "lanes", "warp"})
 ACCESSES = frozenset({"load", "store", "atomic"})

@@ -159,9 +159,9 @@ def lane_step(address: Value) -> int:
     return steps.get(pointer, 0) * by_lane
 
 
-def find_anchors(analysis: Analysis) -> dict[Instruction, Value]:
+def find_anchors(analysis: Analysis) -> dict[Instruction, Instruction]:
     """The loads in loops whose address is a parameter plus an aligned offset; and the parameter."""
-    anchors: dict[Instruction, Value] = {}
+    anchors: dict[Instruction, Instruction] = {}
     for i in (i for block in analysis.graph.loops for i in block.body):
         if i.op == "load" and space_of(i) == GLOBAL and is_uniform(analysis.shape(i.operands[0])):
             sources = partial(_pointer_sources, analysis.facts, i.align)
@@ -169,6 +169,14 @@ def find_anchors(analysis: Analysis) -> dict[Instruction, Value]:
             if len(ends) == 1 and isinstance(ends[0], Instruction) and ends[0].op == "state":
                 anchors[i] = ends[0]
     return anchors
+
+
+def is_element(address: Value, anchor: Value) -> bool:
+    """Whether an address is the anchor plus a scaled index, so that the index can be checked."""
+    if not isinstance(address, Instruction) or address.op != "add":
+        return False
+    is_scaled = any(isinstance(x, Instruction) and x.op in ("shl", "mul") for x in address.operands)
+    return is_scaled and anchor in address.operands
 
 
 def _pointer_sources(facts: Facts, alignment: int, value: Value) -> list[Value]:

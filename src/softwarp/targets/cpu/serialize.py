@@ -25,15 +25,15 @@ from softwarp.ir.model import (
     constant,
 )
 from softwarp.ir.types import I1, I32
+from softwarp.targets.cpu import rounds
 from softwarp.targets.cpu.analysis import Analysis
-from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.lowered import (
     ACCESSES,
     ELECT,
+    LANES_WHERE,
     READ_LANE,
     is_pure,
     space_of,
-    split_offset,
     wait_of,
 )
 from softwarp.targets.cpu.normalize import close_loops, exits_of, loops_of, shape_loops
@@ -43,7 +43,7 @@ from softwarp.targets.cpu.shapes import Lanes, is_uniform
 # Rough cycles: an instruction on a whole warp, on half of a warp's lanes one after another
 # (as many as run on average), and what a gather and a scalar access add to that.
 _VECTOR, _SCALAR, _GATHER, _ACCESS = 0.7, 4, 50, 12
-_MAX_REMAINDER = 7
+_RANK_BITS = 3
 
 # For each value from outside the loop, the lanes' offsets from a common base. Without them,
 # the loop takes one lane's value at a time.
@@ -136,26 +136,9 @@ def _is_better_by_lane(
         gathers
     )
     diverges = analysis.linear.is_divergent_loop(loop.header)
-    is_suitable = all(map(_has_scalar_form, body)) and not _is_remainder(loop, analysis.facts)
+    # In each lane a remainder's last branch would be mispredicted, which costs more than gathers.
+    is_suitable = all(map(_has_scalar_form, body)) and not rounds.is_remainder(loop, analysis.facts)
     return walks and gains and diverges and is_suitable
-
-
-def _is_remainder(loop: Loop[Block], facts: Facts) -> bool:
-    """Whether a loop counts between small numbers, as what is left of an unrolled one does.
-
-    For each lane, the branch that ends it would be mispredicted, which costs more than its gathers.
-    """
-
-    def is_small(value: Value) -> bool:
-        counter = split_offset(value)[0]
-        if isinstance(counter, Instruction) and counter in loop.header.phis:
-            edges = zip(counter.operands, counter.blocks, strict=True)
-            value = next(start for start, source in edges if source not in loop.nodes)
-        return facts[value].low >= -_MAX_REMAINDER and facts[value].high <= _MAX_REMAINDER
-
-    exits = (block.terminator for block in loop.nodes if not loop.nodes >= {*block.successors})
-    tests = (x for branch in exits for x in branch.operands if isinstance(x, Instruction))
-    return any(test.op == "icmp" and all(map(is_small, test.operands)) for test in tests)
 
 
 def _has_scalar_form(i: Instruction) -> bool:
@@ -176,7 +159,7 @@ def _wrap(
     preheader.body.pop()
     b.location = next((i.location for i in body if i.location), None)
     top, enter, bottom = b.new_block(), b.new_block(), b.new_block()
-    agrees, substitutes = _choose_lanes(b, top, pins)
+    agrees, substitutes = _choose_lanes(b, loop, top, pins)
     b.branch(agrees, enter, bottom)
     b.block = enter
     _recompute(b, graph, body, substitutes)
@@ -226,7 +209,20 @@ def _recompute(
             substitutes[i] = b.emit(i.type, i.op, operands, variant=i.variant)
 
 
-def _choose_lanes(b: Builder, top: Block, pins: Pins) -> tuple[Value, dict[Value, Value]]:
+def _shortest_first(b: Builder, loop: Loop[Block]) -> list[Value]:
+    """The lanes to prefer, by each bit of their number of rounds.
+
+    When lanes of equal length run in a row, the CPU predicts the branch that ends the loop.
+    """
+    if (rank := rounds.estimate(b, loop, (1 << _RANK_BITS) - 1)) is None:
+        return []
+    are_clear = (b.icmp("eq", b.and_(rank, 1 << bit), 0) for bit in reversed(range(_RANK_BITS)))
+    return [b.emit(I32, "builtin", [x], variant=LANES_WHERE) for x in are_clear]
+
+
+def _choose_lanes(
+    b: Builder, loop: Loop[Block], top: Block, pins: Pins
+) -> tuple[Value, dict[Value, Value]]:
     """Finish the preheader and start `top`. Returns who runs now, and the values they use."""
     bases: dict[Value, Value] = {}
     offsets = {v: Instruction(v.type, "lanes", [], indices=x) for v, x in pins.items() if x}
@@ -235,11 +231,16 @@ def _choose_lanes(b: Builder, top: Block, pins: Pins) -> tuple[Value, dict[Value
         bases[value] = b.sub(value, offsets[value]) if offsets else value
         if value.type is I1:
             bases[value] = b.resize(bases[value], I32)
+
+    preferences = [] if offsets else _shortest_first(b, loop)
     b.jump(top)
     b.block = top
     running = b.emit(I32, "builtin", [], variant=builtins.ACTIVE_MASK)
+    for lanes in preferences:
+        preferred = b.and_(running, lanes)
+        running = b.select(b.icmp("ne", preferred, 0), preferred, running)
     first = b.emit(I32, "builtin", [running, constant(I1, 0)], variant="llvm.cttz.i32")
-    agrees = constant(I1, 1) if offsets else b.emit(I1, "builtin", [], variant=ELECT)
+    agrees = constant(I1, 1) if offsets else b.emit(I1, "builtin", [running], variant=ELECT)
     substitutes = {}
     for value, base in bases.items():
         common = b.emit(base.type, "builtin", [base, first], variant=READ_LANE)

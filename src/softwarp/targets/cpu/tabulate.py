@@ -20,6 +20,8 @@ def mask_of(context: Context, condition: Value) -> str:
     masks = [
         lane_bits(truths[start : start + WARP_SIZE]) for start in range(0, len(truths), WARP_SIZE)
     ]
+    if context.known_warp is not None:
+        return literal(I32, masks[context.known_warp])
     name = f"masks{len(code.definitions)}"
     entries = ", ".join(f"i32 {literal(I32, mask)}" for mask in masks)
     code.definitions[name] = f"@{name} = private unnamed_addr constant [{warps} x i32] [{entries}]"

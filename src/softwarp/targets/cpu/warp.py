@@ -9,7 +9,7 @@ from softwarp.targets.cpu import abi, hooks, matrix
 from softwarp.targets.cpu.abi import Kind, State
 from softwarp.targets.cpu.code import FULL, MASK, literals, wide
 from softwarp.targets.cpu.context import Context
-from softwarp.targets.cpu.lowered import ELECT, READ_LANE, YIELD, is_barrier
+from softwarp.targets.cpu.lowered import ELECT, LANES_WHERE, READ_LANE, YIELD, is_barrier
 from softwarp.targets.cpu.shapes import UNIFORM, is_uniform
 from softwarp.targets.cpu.values import Warped
 
@@ -30,8 +30,11 @@ def builtin(context: Context, i: Instruction) -> list[Warped]:
     if name == builtins.CLOCK:
         return _uniform(context, i, context.helper("clock", 0))
     if name == ELECT:
-        first = context.code.intersect(context.mask, context.code.op(f"sub i32 0, {context.mask}"))
+        lanes = operands[0].scalar()
+        first = context.code.intersect(lanes, context.code.op(f"sub i32 0, {lanes}"))
         return [Warped.from_parts(context.code, I1, None, [first])]
+    if name == LANES_WHERE:
+        return _uniform(context, i, context.code.intersect(context.mask, operands[0].mask()))
     if name == READ_LANE:
         return _uniform(context, i, operands[0].in_lane(operands[1].scalar()))
     if name.startswith("softwarp.warp."):
