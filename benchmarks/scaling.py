@@ -11,7 +11,7 @@ import cases
 import run
 
 COMPUTE_BOUND = ("blocked", "darts", "nearest", "product")
-ROUNDS = 3
+ROUNDS = 8
 
 
 def measure(names):
