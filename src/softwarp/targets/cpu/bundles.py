@@ -12,10 +12,9 @@ from softwarp.ir.model import Block, Instruction, Value
 from softwarp.ir.types import Type
 from softwarp.targets.cpu.analysis import Analysis
 from softwarp.targets.cpu.layout import byte_size
-from softwarp.targets.cpu.lowered import is_ordered, is_pure, space_of, split_offset
+from softwarp.targets.cpu.lowered import MAX_OFFSET, is_ordered, is_pure, space_of, split_offset
 
 _MAX_BUNDLES = 32  # those in loops first
-_MAX_OFFSET = 1 << 20
 
 
 class Bundle(NamedTuple):
@@ -75,7 +74,7 @@ def _is_candidate(analysis: Analysis, i: Instruction) -> bool:
     shape = analysis.shape(address) or analysis.hopeful.shape(address)
     is_spread = shape is None or max(shape.offsets) - min(shape.offsets) > 4 * WARP_SIZE * size
     is_varying = i.op == "store" or analysis.shape(i) is None
-    return is_spread and is_varying and _offset(i) % size == 0 and abs(_offset(i)) < _MAX_OFFSET
+    return is_spread and is_varying and _offset(i) % size == 0 and abs(_offset(i)) < MAX_OFFSET
 
 
 def _cut(accesses: list[Instruction]) -> Iterator[Bundle]:

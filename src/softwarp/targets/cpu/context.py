@@ -94,10 +94,9 @@ class Plan:
 class Context:
     """`mask` is the running lanes. It is empty only in a block of pure instructions."""
 
-    def __init__(self, plan: Plan, code: Code, warp: str | int, outside: list[str]) -> None:
+    def __init__(self, plan: Plan, code: Code, warp: str, outside: list[str]) -> None:
         """`outside` is a place before any loop over warps."""
-        self.plan, self.code, self.warp = plan, code, str(warp)
-        self.known_warp = warp if isinstance(warp, int) else None
+        self.plan, self.code, self.warp = plan, code, warp
         self.mask, self.in_loop = FULL, False
         self._outside = outside
         self._values: dict[Value, Warped] = {}
@@ -108,6 +107,11 @@ class Context:
         self.local = self._per_warp(plan.local_offset, plan.local_stride)
         self.shared = code.offset("%state", plan.shared_offset)
         self._prologue = code.place()
+
+    @property
+    def known_warp(self) -> int | None:
+        """The warp's number, in code that is written for one warp alone."""
+        return int(self.warp) if self.warp.isdigit() else None
 
     def _per_warp(self, offset: int, stride: int) -> str:
         start = self.code.offset("%state", offset)

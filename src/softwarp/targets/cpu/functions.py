@@ -107,7 +107,7 @@ def _each_warp(plan: Plan, number: int, graph: Graph[Block]) -> str:
     code, outcome = _begin(plan)
     outside = code.place()
     for index in range(plan.warps):
-        context = Context(plan, code, index, outside)
+        context = Context(plan, code, str(index), outside)
         RegionWriter(context, graph, outcome).write(FULL)
     return _finish_block(context, outcome, number)
 

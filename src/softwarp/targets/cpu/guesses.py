@@ -12,7 +12,7 @@ from softwarp.targets.cpu import arithmetic, shapes
 from softwarp.targets.cpu.code import MASK, literal, wide
 from softwarp.targets.cpu.context import Context
 from softwarp.targets.cpu.facts import Facts
-from softwarp.targets.cpu.lowered import is_pure
+from softwarp.targets.cpu.lowered import is_pure, pure_operands
 from softwarp.targets.cpu.shapes import Shape
 from softwarp.targets.cpu.values import Guess, Warped, lane_bits
 
@@ -52,8 +52,7 @@ def follows_division(context: Context, value: Value) -> bool:
     """Then a guess fails wherever a warp straddles two rows, which is often if they are short."""
 
     def sources(value: Value) -> list[Value]:
-        follow = isinstance(value, Instruction) and is_pure(value) and not context.plan.shape(value)
-        return value.operands if follow and isinstance(value, Instruction) else []
+        return [] if context.plan.shape(value) else pure_operands(value)
 
     ancestors = reachable([value], sources)
     return any(isinstance(x, Instruction) and x.op in _DIVISIONS and sources(x) for x in ancestors)

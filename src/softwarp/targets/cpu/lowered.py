@@ -29,6 +29,8 @@ READ_LANE = "softwarp.read.lane"  # (value, uniform lane): that lane's value, wi
 ELECT = "softwarp.elect"  # (uniform mask): true in its first lane
 LANES_WHERE = "softwarp.lanes.where"  # (condition): a mask of the running lanes in which it holds
 
+MAX_OFFSET = 1 << 20  # from their common base, of accesses that share a check
+
 INVARIANTS = frozenset({"state", "lanes", "warp"})
 ACCESSES = frozenset({"load", "store", "atomic"})
 TERMINATORS = frozenset({"br", "ret", "exit", "fault"})
@@ -42,6 +44,11 @@ def is_pure(instruction: Instruction) -> bool:
     if instruction.op == "builtin":
         return instruction.variant.startswith(_PURE_BUILTINS)
     return instruction.op not in _NOT_PURE
+
+
+def pure_operands(value: Value) -> list[Value]:
+    """What a value is computed from, if it is pure."""
+    return value.operands if isinstance(value, Instruction) and is_pure(value) else []
 
 
 def is_removable(instruction: Instruction) -> bool:

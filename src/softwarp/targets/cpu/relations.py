@@ -15,9 +15,11 @@ from softwarp.targets.cpu.facts import Facts
 from softwarp.targets.cpu.layout import Layout, byte_size
 from softwarp.targets.cpu.lowered import (
     ACCESSES,
+    MAX_OFFSET,
     READ_LANE,
     is_ordered,
     is_pure,
+    pure_operands,
     space_of,
     split_offset,
 )
@@ -26,7 +28,6 @@ from softwarp.targets.cpu.shapes import is_uniform
 # Accesses of one block at constant distances, lowest first. One check can stand for all.
 Family = tuple[Instruction, ...]
 
-_MAX_OFFSET = 1 << 20
 _COMMUTING = ("add", "and", "or", "xor", "max", "min", "umax", "umin")
 
 
@@ -39,7 +40,7 @@ def find_families(analysis: Analysis, anchors: Container[Instruction]) -> dict[I
             is_shared = i.op in ("load", "store") and space_of(i) == SHARED
             if i in anchors or (is_shared and 1 << analysis.facts[i.operands[0]].zeros >= i.align):
                 base, offset = split_offset(i.operands[0])
-                if abs(offset) < _MAX_OFFSET:
+                if abs(offset) < MAX_OFFSET:
                     by_base[base, _width(i)][i] = offset
         for offsets in by_base.values():
             families |= dict.fromkeys(offsets, tuple(sorted(offsets, key=offsets.__getitem__)))
@@ -152,9 +153,7 @@ def lane_step(address: Value) -> int:
     if not isinstance(pointer, Instruction) or pointer.op != "phi":
         return 0
     steps = dict(map(split_offset, pointer.operands))
-    starts = reachable(
-        steps, lambda x: x.operands if isinstance(x, Instruction) and is_pure(x) else ()
-    )
+    starts = reachable(steps, pure_operands)
     by_lane = any(isinstance(x, Instruction) and x.variant == READ_LANE for x in starts)
     return steps.get(pointer, 0) * by_lane
 

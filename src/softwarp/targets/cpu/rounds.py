@@ -1,6 +1,6 @@
 """How many rounds a counted loop runs. These are hints: a wrong one only costs time."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from softwarp.ir.builder import Builder
 from softwarp.ir.flow import Loop
@@ -23,23 +23,25 @@ def is_remainder(loop: Loop[Block], facts: Facts) -> bool:
     return any(all(map(is_small, test.operands)) for test in _exit_tests(loop))
 
 
-def estimate(b: Builder, loop: Loop[Block], most: int) -> Value | None:
+def estimate(b: Builder, loop: Loop[Block], body: Container[Value], most: int) -> Value | None:
     """Each thread's number of rounds, up to `most`, computed before the loop."""
-    inside = {i for block in loop.nodes for i in (*block.phis, *block.body)}
     tests = list(_exit_tests(loop))
-    for test in tests if len(tests) == 1 else ():
-        for value, bound in (test.operands, test.operands[::-1]):
-            counter = _counter(loop, value)
-            if not counter or bound in inside or counter.type not in (I32, I64):
-                continue
-            step = dict(map(split_offset, counter.operands)).get(counter, 0)
-            if step.bit_count() == 1:
-                start = _start(loop, counter)
-                left = b.sub(bound, start) if step > 0 else b.sub(start, bound)
-                left = b.add(b.resize(left, I32), abs(step) - 1)
-                rounds = b.binary("lshr", left, min(31, step.bit_length() - 1))
-                return b.select(b.icmp("ult", rounds, most), rounds, most)
-    return None
+    if len(tests) != 1:
+        return None
+    value, bound = tests[0].operands
+    if bound in body:
+        value, bound = bound, value
+    counter = _counter(loop, value)
+    if not counter or bound in body or counter.type not in (I32, I64):
+        return None
+    step = dict(map(split_offset, counter.operands)).get(counter, 0)
+    if step.bit_count() != 1:
+        return None
+    start = _start(loop, counter)
+    left = b.sub(bound, start) if step > 0 else b.sub(start, bound)
+    left = b.add(b.resize(left, I32), abs(step) - 1)
+    rounds = b.binary("lshr", left, min(31, step.bit_length() - 1))
+    return b.select(b.icmp("ult", rounds, most), rounds, most)
 
 
 def _exit_tests(loop: Loop[Block]) -> Iterator[Instruction]:

@@ -33,6 +33,7 @@ from softwarp.targets.cpu.lowered import (
     LANES_WHERE,
     READ_LANE,
     is_pure,
+    pure_operands,
     space_of,
     wait_of,
 )
@@ -159,7 +160,8 @@ def _wrap(
     preheader.body.pop()
     b.location = next((i.location for i in body if i.location), None)
     top, enter, bottom = b.new_block(), b.new_block(), b.new_block()
-    agrees, substitutes = _choose_lanes(b, loop, top, pins)
+    preferences = [] if any(pins.values()) else _shortest_first(b, loop, body)
+    agrees, substitutes = _choose_lanes(b, top, pins, preferences)
     b.branch(agrees, enter, bottom)
     b.block = enter
     _recompute(b, graph, body, substitutes)
@@ -199,8 +201,7 @@ def _recompute(
     """Compute again, from the substitutes, the loop's inputs that follow from them."""
 
     def sources(value: Value) -> list[Value]:
-        follow = isinstance(value, Instruction) and is_pure(value) and value not in substitutes
-        return value.operands if follow and isinstance(value, Instruction) else []
+        return [] if value in substitutes else pure_operands(value)
 
     inputs = set(reachable((x for i in body for x in i.operands if x not in body), sources))
     for i in (i for block in graph.order for i in block.body if i in inputs):
@@ -209,19 +210,19 @@ def _recompute(
             substitutes[i] = b.emit(i.type, i.op, operands, variant=i.variant)
 
 
-def _shortest_first(b: Builder, loop: Loop[Block]) -> list[Value]:
+def _shortest_first(b: Builder, loop: Loop[Block], body: dict[Instruction, None]) -> list[Value]:
     """The lanes to prefer, by each bit of their number of rounds.
 
     When lanes of equal length run in a row, the CPU predicts the branch that ends the loop.
     """
-    if (rank := rounds.estimate(b, loop, (1 << _RANK_BITS) - 1)) is None:
+    if (rank := rounds.estimate(b, loop, body, (1 << _RANK_BITS) - 1)) is None:
         return []
     are_clear = (b.icmp("eq", b.and_(rank, 1 << bit), 0) for bit in reversed(range(_RANK_BITS)))
     return [b.emit(I32, "builtin", [x], variant=LANES_WHERE) for x in are_clear]
 
 
 def _choose_lanes(
-    b: Builder, loop: Loop[Block], top: Block, pins: Pins
+    b: Builder, top: Block, pins: Pins, preferences: list[Value]
 ) -> tuple[Value, dict[Value, Value]]:
     """Finish the preheader and start `top`. Returns who runs now, and the values they use."""
     bases: dict[Value, Value] = {}
@@ -231,8 +232,6 @@ def _choose_lanes(
         bases[value] = b.sub(value, offsets[value]) if offsets else value
         if value.type is I1:
             bases[value] = b.resize(bases[value], I32)
-
-    preferences = [] if offsets else _shortest_first(b, loop)
     b.jump(top)
     b.block = top
     running = b.emit(I32, "builtin", [], variant=builtins.ACTIVE_MASK)
