@@ -1,7 +1,10 @@
 """The inputs, launch shape and expected result of each kernel in `kernels/`."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
+
+os.environ.update(OPENBLAS_NUM_THREADS="1")  # or its threads spin on after the expected values
 
 import numpy as np
 

@@ -14,7 +14,6 @@ from statistics import geometric_mean
 from unittest.mock import patch
 
 os.environ.update(SOFTWARP_CACHE="0", POCL_KERNEL_CACHE="0", PYOPENCL_NO_CACHE="1")
-os.environ.update(OPENBLAS_NUM_THREADS="1")  # or its threads spin on after the expected values
 
 import cases
 import numpy as np
